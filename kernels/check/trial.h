@@ -25,6 +25,8 @@ typedef struct {
 // Both end with a NULL op.
 extern const OpCases forward_cases[], backward_cases[];
 
+Case quantize_case;
+
 // Sums in f32 against sums in double.
 #define F32_BOUND 1e-5
 

@@ -78,19 +78,6 @@ static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activa
                            (in.cols > out.cols ? matrix_get(in, row, out.cols + col) : 1));
 }
 
-static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
-    int size = call->head_size, heads = (int)call->in.cols / size;
-    for (int64_t row = 0; row < call->in.rows; row++)
-        for (int head = 0; head < heads; head++) {
-            const float *x = matrix_at(call->in, row, head * size);
-            float stored[HEAD_SIZE_MAX];
-            memcpy(stored, x, size * sizeof *x);
-            format_round_trip(stored, size, call->formats[head], call->start + row);
-            for (int i = 0; i < size; i++)
-                matrix_set(call->out, row, head * size + i, call->difference ? stored[i] - x[i] : stored[i]);
-        }
-}
-
 static void attend(const Attention *call, int64_t row, int head) {
     int size = call->head_size, heads = (int)call->queries.cols / size;
     int kv_first = head / (int)(call->queries.cols / call->keys.cols) * size;
@@ -155,7 +142,7 @@ void plain_install(Ops *ops) {
     ops->norm = normalize;
     ops->rope = rotate;
     ops->activate = activate;
-    ops->quantize = quantize;
+    ops->quantize = plain_quantize;
     ops->attention = attention;
     ops->score = score;
     ops->head_dots = head_dots;

@@ -4,5 +4,6 @@
 
 void plain_install(Ops *ops);
 void plain_install_backward(Ops *ops);
+void plain_quantize(Device *device, const Quantize *call);
 
 double plain_dot(Matrix a, int64_t a_row, Matrix b, int64_t b_row);

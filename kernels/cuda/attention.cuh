@@ -12,6 +12,9 @@ static inline bool require_attention(Gpu &gpu, const char *op, const Attention &
     return gpu_require(gpu, fits, op, "the head size or the scale is out of range");
 }
 
+void gpu_attention_f32(Gpu &gpu, const Attention &call);
+void gpu_attention_backward_f32(Gpu &gpu, const Attention &call, const AttentionGradients &gradients);
+
 // Calls launch(a constant) with the size to which the tensor-core kernels pad a head.
 template <int SIZE = 32, typename Launch> void with_padded_size(int head_size, Launch launch) {
     if constexpr (SIZE < HEAD_SIZE_MAX)

@@ -1,4 +1,4 @@
-// Opens a GPU, and owns its memory and its one stream.
+// Opens a GPU, and owns its one stream.
 #include <cstdio>
 
 #include "kernels/cuda/gpu.cuh"
@@ -23,46 +23,11 @@ Gpu &gpu_enter(Device *device) {
     return gpu;
 }
 
-static const char *finish(Device *device) {
-    Gpu &gpu = gpu_enter(device);
-    return CHECKED(gpu, cudaStreamSynchronize, gpu.stream) ? nullptr : gpu.failure;
-}
-
-static void *allocate(Device *device, size_t bytes) {
-    Gpu &gpu = gpu_enter(device);
-    void *memory = nullptr;
-    cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
-    if (status == cudaErrorMemoryAllocation)
-        cudaGetLastError(); // or cuBLASLt would take it for its own
-    else
-        gpu_check(gpu, "cudaMalloc", status);
-    return status == cudaSuccess ? memory : nullptr;
-}
-
-static void release(Device *device, void *memory) {
-    if (!memory)
-        return;
-    finish(device);
-    CHECKED(gpu_enter(device), cudaFree, memory);
-}
-
-static void download(Device *device, void *host_to, const void *from, size_t bytes) {
-    Gpu &gpu = gpu_enter(device);
-    CHECKED(gpu, cudaMemcpyAsync, host_to, from, bytes, cudaMemcpyDeviceToHost, gpu.stream);
-    finish(device);
-}
-
-static size_t free_bytes(Device *device) {
-    size_t available = 0, total = 0;
-    CHECKED(gpu_enter(device), cudaMemGetInfo, &available, &total);
-    return available;
-}
-
 // Also takes a GPU that is half open.
-static void close_gpu(Device *device) {
+void gpu_close(Device *device) {
     Gpu &gpu = *static_cast<Gpu *>(device);
     if (gpu.stream) {
-        finish(device);
+        gpu_finish(device);
         for (const auto &entry : gpu.plans)
             matmul_plan_destroy(entry.second);
         if (gpu.blas)
@@ -103,28 +68,7 @@ extern "C" CudaOpen kvcal_cuda_open;
 
 Device *kvcal_cuda_open(int local_rank, char *failure, size_t failure_size) {
     Gpu &gpu = *new Gpu();
-    gpu.ops = {allocate,
-               release,
-               gpu_upload,
-               download,
-               free_bytes,
-               finish,
-               close_gpu,
-               gpu_pack,
-               gpu_transpose,
-               gpu_convert,
-               gpu_matmul,
-               gpu_norm,
-               gpu_rope,
-               gpu_activate,
-               gpu_quantize,
-               gpu_attention,
-               gpu_score,
-               gpu_head_dots,
-               gpu_probe,
-               gpu_norm_backward,
-               gpu_activate_backward,
-               gpu_attention_backward};
+    gpu.ops = gpu_ops;
     gpu.is_gpu = true;
     gpu.fastest_type = TYPE_F16;
     gpu.chunk_rows = 4096;
@@ -135,6 +79,6 @@ Device *kvcal_cuda_open(int local_rank, char *failure, size_t failure_size) {
         open_stage(gpu, gpu.sending))
         return &gpu;
     snprintf(failure, failure_size, "%s", gpu.failure);
-    close_gpu(&gpu);
+    gpu_close(&gpu);
     return nullptr;
 }

@@ -1,4 +1,4 @@
-// The CUDA device: its state, its ops, and how they launch kernels and keep the first failure.
+// The CUDA device: its state, and how its ops launch kernels and keep the first failure.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <cuda_runtime.h>
 #include <map>
 
-#include "kernels/ops.h"
+#include "kernels/cuda/ops.cuh"
 
 // The workspace is what cuBLAS recommends for Hopper, and more than it asks for older GPUs.
 constexpr size_t WORKSPACE_BYTES = 32 << 20, STAGE_BYTES = 8 << 20;
@@ -75,26 +75,5 @@ void gpu_launch(Gpu &gpu, const char *name, void (*kernel)(Parameters...), Grid 
     gpu_check(gpu, name, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 #define LAUNCH(gpu, kernel, ...) gpu_launch(gpu, #kernel, kernel, __VA_ARGS__)
-
-void gpu_upload(Device *device, void *to, const void *host_from, size_t bytes);
-Weights gpu_pack(Device *device, const Matrix *host_parts, int part_count, NumberType type);
-Weights gpu_transpose(Device *device, const Weights *weights);
-void gpu_convert(Device *device, Matrix out, Matrix in);
-void gpu_matmul(Device *device, Matrix out, Matrix in, const Weights *weights, const float *bias, bool accumulate);
-void gpu_norm(Device *device, Matrix out, Matrix in, const Norm *norm);
-void gpu_rope(Device *device, Matrix out, Matrix in, const Rope *rope);
-void gpu_activate(Device *device, Matrix out, Matrix in, Activation activation);
-void gpu_quantize(Device *device, const Quantize *call);
-void gpu_attention(Device *device, const Attention *call);
-void gpu_attention_f32(Gpu &gpu, const Attention &call);
-void gpu_score(Device *device, Score *scores, Matrix logits, Matrix reference, const int32_t *targets,
-               int32_t first_token);
-void gpu_head_dots(Device *device, float *out, Matrix a, Matrix b, int head_size);
-void gpu_probe(Device *device, Matrix out, Matrix logits, const uint32_t *keys, float scale);
-void gpu_norm_backward(Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in, const Norm *norm,
-                       bool accumulate);
-void gpu_activate_backward(Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in, Activation activation);
-void gpu_attention_backward(Device *device, const Attention *call, const AttentionGradients *gradients);
-void gpu_attention_backward_f32(Gpu &gpu, const Attention &call, const AttentionGradients &gradients);
 
 void matmul_plan_destroy(const MatmulPlan &plan);

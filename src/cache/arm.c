@@ -35,7 +35,9 @@ int arm_count_kind(const Arm *arm, int layer, Side side, FormatKind kind) {
 
 int arm_first_layer(const Arm *arm) {
     int layer = 0;
-    while (layer < arm->config->layers && arm_is_exact(arm, layer, SIDE_KEYS) && arm_is_exact(arm, layer, SIDE_VALUES))
+    while (layer < arm->config->layers &&
+           (!config_layer_is_cached(arm->config, layer) ||
+            (arm_is_exact(arm, layer, SIDE_KEYS) && arm_is_exact(arm, layer, SIDE_VALUES))))
         layer++;
     return layer;
 }

@@ -1,4 +1,4 @@
-// A cell is the keys or the values of one KV head of one layer. Cells are numbered [layer][side][head].
+// A cell is the keys or the values of one KV head of one layer. Cells are numbered [cached layer][side][head].
 #pragma once
 
 #include "model/config.h"
@@ -6,26 +6,27 @@
 typedef enum { SIDE_KEYS, SIDE_VALUES, SIDE_COUNT } Side;
 
 typedef struct {
-    int layer;
+    int layer; // among all of the model's
     Side side;
     int head;
 } Cell;
 
 static inline int cell_count(const ModelConfig *config) {
-    return config->layers * SIDE_COUNT * config->kv_heads;
+    return config->cached_count * SIDE_COUNT * config->kv_heads;
 }
 
 static inline int cell_number(const ModelConfig *config, Cell cell) {
-    return (cell.layer * SIDE_COUNT + (int)cell.side) * config->kv_heads + cell.head;
+    return (config->cached_places[cell.layer] * SIDE_COUNT + (int)cell.side) * config->kv_heads + cell.head;
 }
 
 static inline Cell cell_at(const ModelConfig *config, int number) {
     int heads = config->kv_heads;
-    return (Cell){number / heads / SIDE_COUNT, (Side)(number / heads % SIDE_COUNT), number % heads};
+    return (Cell){config->cached_layers[number / heads / SIDE_COUNT], (Side)(number / heads % SIDE_COUNT),
+                  number % heads};
 }
 
-// Stored results have the order [layer][head][side].
+// Stored results have the order [cached layer][head][side].
 static inline int cell_stored_number(const ModelConfig *config, int number) {
     Cell cell = cell_at(config, number);
-    return (cell.layer * config->kv_heads + cell.head) * SIDE_COUNT + (int)cell.side;
+    return (config->cached_places[cell.layer] * config->kv_heads + cell.head) * SIDE_COUNT + (int)cell.side;
 }

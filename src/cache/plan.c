@@ -10,11 +10,11 @@ json_t *plan_to_json(const Arm *arm) {
     json_t *layers = json_array();
     for (int number = 0; number < cell_count(config); number++) {
         Cell cell = cell_at(config, number);
-        if (cell.layer == (int)json_array_size(layers))
+        int place = config->cached_places[cell.layer];
+        if (place == (int)json_array_size(layers))
             json_array_append_new(layers, json_pack("{si s[] s[]}", "layer", cell.layer, side_keys[0], side_keys[1]));
         g_autofree char *name = format_name(arm->formats[number]);
-        json_array_append_new(json_object_get(json_array_get(layers, cell.layer), side_keys[cell.side]),
-                              json_string(name));
+        json_array_append_new(json_object_get(json_array_get(layers, place), side_keys[cell.side]), json_string(name));
     }
     return json_pack("{si si si si so}", "format_version", FORMAT_VERSION, "head_size", config->head_size, "sinks",
                      arm->spared.sinks, "recent", arm->spared.recent, "layers", layers);
@@ -89,13 +89,16 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
         return fail_input(error, "this is not a plan: it needs head_size, sinks, recent and layers");
     for (int number = 0; number < cell_count(config); number++) {
         Cell cell = cell_at(config, number);
-        json_t *heads = json_object_get(json_array_get(layers, cell.layer), side_keys[cell.side]);
-        if (json_array_size(layers) != (size_t)config->layers || json_array_size(heads) != (size_t)config->kv_heads ||
-            head_size != config->head_size)
+        json_t *layer = json_array_get(layers, config->cached_places[cell.layer]);
+        json_t *heads = json_object_get(layer, side_keys[cell.side]);
+        if (json_array_size(layers) != (size_t)config->cached_count ||
+            json_array_size(heads) != (size_t)config->kv_heads || head_size != config->head_size)
             return fail_input(error,
                               "the plan has %zu layers of %zu KV heads of size %d, the model %d of %d of size %d",
-                              json_array_size(layers), json_array_size(heads), head_size, config->layers,
+                              json_array_size(layers), json_array_size(heads), head_size, config->cached_count,
                               config->kv_heads, config->head_size);
+        if (json_integer_value(json_object_get(layer, "layer")) != cell.layer)
+            return fail_input(error, "the plan lacks layer %d, which has a cache in this model", cell.layer);
         const char *name = json_string_value(json_array_get(heads, cell.head));
         if (!format_parse(&arm->formats[number], name ? name : "", error))
             return false;

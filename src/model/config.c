@@ -110,6 +110,8 @@ static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_o
     *config = (ModelConfig){.family = family};
     if (!read_sizes(config, settings) || !read_activation(config, settings) || !read_windows(config, settings))
         return false;
+    for (int layers = config->layers, layer = config->layers = 0; layer < layers; layer++)
+        config_add_layer(config, true, config->windows[layer]);
     config->norm_epsilon = settings_number(settings, family->epsilon_key, REQUIRED);
     config->qkv_bias = read_switch(settings, family->qkv_bias);
     config->out_bias = read_switch(settings, family->out_bias);

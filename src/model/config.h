@@ -12,11 +12,26 @@ typedef struct {
     int layers, width, mlp_width, vocabulary;
     int heads, kv_heads, head_size;
     int windows[LAYERS_MAX]; // each layer's sliding window, or 0
+    // The layers that cache keys and values: their count, their numbers, and each layer's place among them or -1.
+    int cached_count, cached_layers[LAYERS_MAX], cached_places[LAYERS_MAX];
     float norm_epsilon;
     Activation activation;
     bool qkv_bias, out_bias, mlp_bias, parallel_residual, tied_head;
     Rotary rotary;
 } ModelConfig;
+
+static inline bool config_layer_is_cached(const ModelConfig *config, int layer) {
+    return config->cached_places[layer] >= 0;
+}
+
+// Adds a layer after those that are there.
+static inline void config_add_layer(ModelConfig *config, bool cached, int window) {
+    config->windows[config->layers] = window;
+    config->cached_places[config->layers] = cached ? config->cached_count : -1;
+    if (cached)
+        config->cached_layers[config->cached_count++] = config->layers;
+    config->layers++;
+}
 
 // `rope_scaling` is NULL, or replaces the model's own: "none", "linear:FACTOR" or "yarn:FACTOR".
 bool config_read(ModelConfig *config, const char *path, const char *rope_scaling, GError **error);

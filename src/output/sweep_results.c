@@ -117,9 +117,9 @@ static bool read_description(Sweep *sweep, ModelConfig *config, json_t *descript
         config->head_size < 8 || config->head_size > HEAD_SIZE_MAX || json_array_size(windows) < 1 ||
         json_array_size(windows) > LAYERS_MAX)
         return false;
-    config->layers = (int)json_array_size(windows);
+
     json_array_foreach(windows, i, item)
-        config->windows[i] = (int)CLAMP(json_integer_value(item), 0, INT32_MAX);
+        config_add_layer(config, true, (int)CLAMP(json_integer_value(item), 0, INT32_MAX));
     g_autoptr(GArray) allowed = g_array_new(FALSE, FALSE, sizeof(Format));
     json_array_foreach(choices, i, item) {
         Format format;

@@ -40,7 +40,7 @@ void meter_layer(const Meter *meter, Price *sums, int layer, const AttentionGrad
     const ModelConfig *config = meter->pass->config;
     Device *device = meter->pass->device;
     Matrix dots = matrix_rows(meter->dots, 0, gradients ? DOT_COUNT : 1);
-    for (Side side = 0; side < SIDE_COUNT; side++) {
+    for (Side side = 0; side < SIDE_COUNT && config_layer_is_cached(config, layer); side++) {
         Matrix partners[DOT_COUNT] = {meter->error};
         if (gradients) {
             partners[DOT_FAR] = side == SIDE_KEYS ? gradients->far_keys : gradients->far_values;

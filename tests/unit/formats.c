@@ -100,7 +100,9 @@ TEST(a_nan_is_not_hidden) {
 }
 
 static double bits_of(const char *name, int window, int64_t length) {
-    ModelConfig config = {.layers = 2, .kv_heads = 3, .head_size = 64, .windows = {window}};
+    ModelConfig config = {.kv_heads = 3, .head_size = 64};
+    config_add_layer(&config, true, window);
+    config_add_layer(&config, true, 0);
     g_autoptr(GPtrArray) arms = arm_list_parse(name, &config, NULL);
     return arm_bits(arms->pdata[arms->len - 1], length);
 }

@@ -19,5 +19,6 @@ DECLARE_PRODUCTS(OF_PATH);
 DECLARE_PRODUCTS(OF_AVX512);
 #endif
 
+void OF_PATH(quantize)(Device *device, const Quantize *call);
 void OF_PATH(install_rows)(Ops *ops);
 void OF_PATH(install_logits)(Ops *ops);

@@ -132,22 +132,6 @@ static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, 
         }
 }
 
-static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
-    int size = call->head_size, heads = (int)call->in.cols / size;
-    PARALLEL_ROWS(call->in)
-    for (int64_t row = 0; row < call->in.rows; row++)
-        for (int head = 0; head < heads; head++) {
-            const float *x = matrix_at(call->in, row, head * size);
-            float stored[HEAD_SIZE_MAX];
-            memcpy(stored, x, size * sizeof *x);
-            format_round_trip(stored, size, call->formats[head], call->start + row);
-            if (call->difference)
-                for (int i = 0; i < size; i++)
-                    stored[i] -= x[i];
-            row_from_floats(matrix_at(call->out, row, head * size), call->out.type, stored, size);
-        }
-}
-
 static void head_dots(G_GNUC_UNUSED Device *device, float *out, Matrix a, Matrix b, int head_size) {
     int64_t heads = a.cols / head_size;
     PARALLEL_ROWS(a)
@@ -162,7 +146,7 @@ void OF_PATH(install_rows)(Ops *ops) {
     ops->norm = normalize;
     ops->rope = rotate;
     ops->activate = activate;
-    ops->quantize = quantize;
+    ops->quantize = OF_PATH(quantize);
     ops->head_dots = head_dots;
     ops->norm_backward = norm_backward;
     ops->activate_backward = activate_backward;

@@ -1,0 +1,17 @@
+#include "kernels/cpu/tuned/path.h"
+
+void OF_PATH(quantize)(G_GNUC_UNUSED Device *device, const Quantize *call) {
+    int size = call->head_size, heads = (int)call->in.cols / size;
+    PARALLEL_ROWS(call->in)
+    for (int64_t row = 0; row < call->in.rows; row++)
+        for (int head = 0; head < heads; head++) {
+            const float *x = matrix_at(call->in, row, head * size);
+            float stored[HEAD_SIZE_MAX];
+            memcpy(stored, x, size * sizeof *x);
+            format_round_trip(stored, size, call->formats[head], call->start + row);
+            if (call->difference)
+                for (int i = 0; i < size; i++)
+                    stored[i] -= x[i];
+            row_from_floats(matrix_at(call->out, row, head * size), call->out.type, stored, size);
+        }
+}
