@@ -11,6 +11,7 @@
 
 #include "base/matrix.h"
 #include "kernels/math/activation.h"
+#include "kernels/math/delta.h"
 #include "kernels/math/format.h"
 #include "kernels/math/probe.h"
 #include "kernels/math/score.h"
@@ -75,6 +76,16 @@ typedef struct {
     int64_t start;   // the position of row 0
 } Quantize;
 
+// A gated DeltaNet layer between its projections, as math/delta.h defines it, on consecutive rows of one sequence.
+typedef struct {
+    Matrix out; // any type [rows, value_heads * value_size]
+    Matrix in;  // f32 [rows, delta_in_cols]; its padding is ignored
+    const DeltaRule *rule;
+    float *state;  // [delta_state_floats], carried from call to call; not read when `start` is 0
+    int64_t start; // the position of row 0
+    void *work;    // delta_work_bytes
+} Delta;
+
 typedef struct {
     // NULL if memory is short. `release` accepts NULL.
     void *(*allocate)(Device *device, size_t bytes);
@@ -123,6 +134,13 @@ typedef struct {
     void (*activate_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                               Activation activation);
     void (*attention_backward)(Device *device, const Attention *call, const AttentionGradients *gradients);
+
+    // Never falls as the rows grow.
+    size_t (*delta_work_bytes)(Device *device, const DeltaRule *rule, int64_t rows, bool backward);
+    void (*delta)(Device *device, const Delta *call);
+    // For a whole sequence: `start` is 0, and `out` and `state` are unused. It computes again what it needs. Both
+    // gradients are f32, and the padding's is zero.
+    void (*delta_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);
 } Ops;
 
 // A back end's own state follows this in a larger struct.

@@ -63,25 +63,6 @@ static bool norm_backward_case(Trial *trial, int number) {
     return true;
 }
 
-static bool activate_backward_case(Trial *trial, int number) {
-    static const struct {
-        Activation activation;
-        int rows, cols;
-        bool gated, wide_in;
-        float spread;
-    } cases[] = {{ACTIVATION_SILU, 3, 72, true, false, 6},        {ACTIVATION_SILU, 35, 1544, true, true, 120},
-                 {ACTIVATION_GELU, 9, 520, false, true, 7},       {ACTIVATION_GELU, 4, 64, true, false, 100},
-                 {ACTIVATION_GELU_TANH, 7, 264, false, false, 5}, {ACTIVATION_GELU_TANH, 2, 40, true, true, 100}};
-    PICK_CASE(cases, number);
-    trial_label(trial, "activation %d, %d x %d", c.activation, c.rows, c.cols);
-    Matrix in = trial_input(trial, c.wide_in ? TYPE_F32 : trial->type, c.rows, c.cols * (1 + c.gated), c.spread);
-    Matrix given = trial_input(trial, in.type, c.rows, c.cols, 1),
-           out = trial_output(trial, trial->type, in.rows, in.cols);
-    trial->device->ops.activate_backward(trial->device, out, given, in, c.activation);
-    trial_expect(trial, out, F32_BOUND);
-    return true;
-}
-
 static Matrix upload_view(Trial *trial, Matrix host) {
     host.data = trial_upload(trial, host.data, host.rows * host.stride * type_bytes(host.type));
     return host;

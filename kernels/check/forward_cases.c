@@ -93,24 +93,6 @@ static bool rope_case(Trial *trial, int number) {
     return true;
 }
 
-static bool activate_case(Trial *trial, int number) {
-    static const struct {
-        Activation activation;
-        int rows, cols;
-        bool gated, wide_in;
-        float spread;
-    } cases[] = {{ACTIVATION_SILU, 3, 72, true, false, 6},        {ACTIVATION_SILU, 35, 1544, true, true, 120},
-                 {ACTIVATION_GELU, 9, 520, false, true, 7},       {ACTIVATION_GELU, 4, 64, true, false, 100},
-                 {ACTIVATION_GELU_TANH, 7, 264, false, false, 5}, {ACTIVATION_GELU_TANH, 2, 40, true, true, 100}};
-    PICK_CASE(cases, number);
-    trial_label(trial, "activation %d, %d x %d", c.activation, c.rows, c.cols);
-    Matrix in = trial_input(trial, c.wide_in ? TYPE_F32 : trial->type, c.rows, c.cols * (1 + c.gated), c.spread);
-    Matrix out = trial_output(trial, trial->type, c.rows, c.cols);
-    trial->device->ops.activate(trial->device, out, in, c.activation);
-    trial_expect(trial, out, F32_BOUND);
-    return true;
-}
-
 static bool head_dots_case(Trial *trial, int number) {
     static const struct { int rows, heads, head_size; } cases[] = {{3, 2, 64}, {131, 3, 40}, {33, 1, 256}, {70, 8, 8}};
     PICK_CASE(cases, number);

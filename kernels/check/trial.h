@@ -25,7 +25,7 @@ typedef struct {
 // Both end with a NULL op.
 extern const OpCases forward_cases[], backward_cases[];
 
-Case quantize_case;
+Case quantize_case, activate_case, activate_backward_case;
 
 // Sums in f32 against sums in double.
 #define F32_BOUND 1e-5

@@ -147,4 +147,5 @@ void plain_install(Ops *ops) {
     ops->score = score;
     ops->head_dots = head_dots;
     plain_install_backward(ops);
+    plain_install_delta(ops);
 }

@@ -21,4 +21,7 @@ const Ops gpu_ops = {gpu_allocate,
                      gpu_probe,
                      gpu_norm_backward,
                      gpu_activate_backward,
-                     gpu_attention_backward};
+                     gpu_attention_backward,
+                     nullptr,
+                     nullptr,
+                     nullptr};

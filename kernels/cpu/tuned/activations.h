@@ -1,4 +1,4 @@
-// The activations of math/activation.h on vectors. Each is x times a gate between 0 and 1.
+// The activations of math/activation.h on vectors. Each but the sigmoid is x times a gate between 0 and 1.
 #pragma once
 
 #include "kernels/cpu/tuned/simd.h"
@@ -18,11 +18,20 @@ INLINE Floats normal_distribution(Floats x) {
 
 INLINE Floats activation_gate(Activation activation, Floats x) {
     return activation == ACTIVATION_GELU ? normal_distribution(x)
-                                         : sigmoid(activation == ACTIVATION_SILU ? x : GELU_TANH_ARGUMENT(x));
+                                         : sigmoid(activation == ACTIVATION_GELU_TANH ? GELU_TANH_ARGUMENT(x) : x);
 }
 
-INLINE Floats activation_gate_slope(Activation activation, Floats x, Floats gate) {
+INLINE Floats activated(Activation activation, Floats x) {
+    return (activation == ACTIVATION_SIGMOID ? splat(1) : x) * activation_gate(activation, x);
+}
+
+INLINE Floats activated_slope(Activation activation, Floats x) {
+    if (activation == ACTIVATION_SIGMOID) {
+        Floats small = sigmoid(-maximum(x, -x));
+        return small * (1.0f - small);
+    }
+    Floats gate = activation_gate(activation, x);
     if (activation == ACTIVATION_GELU)
-        return NORMAL_DENSITY_AT_0 * exponential(-0.5f * x * x);
-    return gate * (1.0f - gate) * (activation == ACTIVATION_SILU ? splat(1) : GELU_TANH_ARGUMENT_SLOPE(x));
+        return gate + x * NORMAL_DENSITY_AT_0 * exponential(-0.5f * x * x);
+    return gate + x * gate * (1.0f - gate) * (activation == ACTIVATION_SILU ? splat(1) : GELU_TANH_ARGUMENT_SLOPE(x));
 }

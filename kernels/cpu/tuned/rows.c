@@ -98,8 +98,7 @@ static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activa
             if (gated)
                 row_to_floats(gated_piece, matrix_at(in, row, out.cols + first), in.type, count);
             for (int64_t i = 0; i < count; i += LANES) {
-                Floats x = load_some(piece + i, count - i, 0);
-                x *= activation_gate(activation, x);
+                Floats x = activated(activation, load_some(piece + i, count - i, 0));
                 store(piece + i, gated ? x * load_some(gated_piece + i, count - i, 0) : x);
             }
             row_from_floats(matrix_at(out, row, first), out.type, piece, count);
@@ -121,10 +120,9 @@ static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, 
                 row_to_floats(gated_piece, matrix_at(in, row, cols + first), in.type, count);
             for (int64_t i = 0; i < count; i += LANES) {
                 Floats x = load_some(piece + i, count - i, 0), given = load_some(given_piece + i, count - i, 0);
-                Floats gate = activation_gate(activation, x);
-                Floats slope = given * (gate + x * activation_gate_slope(activation, x, gate));
+                Floats slope = given * activated_slope(activation, x), value = activated(activation, x);
                 store(piece + i, gated ? slope * load_some(gated_piece + i, count - i, 0) : slope);
-                store(gated_piece + i, given * x * gate);
+                store(gated_piece + i, given * value);
             }
             row_from_floats(matrix_at(in_gradient, row, first), in_gradient.type, piece, count);
             if (gated)
