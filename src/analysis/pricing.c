@@ -64,7 +64,7 @@ static void fit_and_price(Price *prices, FittedTable table, Device *host, const 
     fit_table(table, host, sample->vectors, sample->gradients);
 }
 
-void price_cell(Price *prices, float *tables, Device *host, const Sweep *sweep, Side side, const CellSample *sample,
+void price_cell(Price *prices, float *tables, Device *host, const Sweep *sweep, Cell cell, const CellSample *sample,
                 Matrix rope_table) {
     int size = sweep->config->head_size;
     for (guint index = sweep->plain_count; index < sweep->formats->len; index++)
@@ -74,10 +74,10 @@ void price_cell(Price *prices, float *tables, Device *host, const Sweep *sweep, 
             continue;
         g_auto(CellSample) turned = {0};
         CellSample view = *sample;
-        if (side == SIDE_KEYS && !after_rope) {
+        if (cell.side == SIDE_KEYS && !after_rope) {
             turned = cell_sample_new(sample->vectors.rows, size);
-            Rope values = rope_of(sweep->config, rope_table, sample->positions, TURN_VALUE_BACK);
-            Rope gradients = rope_of(sweep->config, rope_table, sample->positions, TURN_GRADIENT_BACK);
+            Rope values = rope_of(sweep->config, cell.layer, rope_table, sample->positions, TURN_VALUE_BACK);
+            Rope gradients = rope_of(sweep->config, cell.layer, rope_table, sample->positions, TURN_GRADIENT_BACK);
             host->ops.rope(host, view.vectors = turned.vectors, sample->vectors, &values);
             host->ops.rope(host, view.gradients = turned.gradients, sample->gradients, &gradients);
         }

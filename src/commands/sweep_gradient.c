@@ -115,7 +115,7 @@ static bool price_task(void *result, int rank, void *context, GError **error) {
         char *own = (char *)result + cell / ranks * cell_result_bytes(sweep);
         g_auto(CellSample) sample = reservoir_sample(&work->reservoirs[cell]);
         price_cell((Price *)own, (float *)(own + prices_bytes(sweep)), hosts[omp_get_thread_num()], sweep,
-                   cell_at(sweep->config, cell).side, &sample, work->rope_table);
+                   cell_at(sweep->config, cell), &sample, work->rope_table);
         if (omp_get_thread_num() == 0)
             tasks_report((double)cell / cells);
     }
@@ -131,10 +131,7 @@ static bool price_all(Work *work, GError **error) {
     Sweep *sweep = work->sweep;
     const ModelConfig *config = sweep->config;
     int cells = cell_count(config), ranks = cluster_size();
-    int64_t positions = work->run->options->context + work->run->options->scored;
-    work->rope_table =
-        matrix_dense(g_new(float, positions * config->rotary.size), TYPE_F32, positions, config->rotary.size);
-    rotary_fill_table(&config->rotary, work->rope_table);
+    work->rope_table = rope_table_new(config, work->run->options->context + work->run->options->scored);
     size_t task_bytes = divide_up(cells, ranks) * cell_result_bytes(sweep),
            table_bytes = table_floats(config->head_size) * sizeof(float);
     g_autofree char *results = tasks_run(&(Phase){"sweep", ranks, task_bytes, price_task, work}, error);

@@ -18,6 +18,7 @@ typedef struct {
     Activation activation;
     bool qkv_bias, out_bias, mlp_bias, parallel_residual, tied_head;
     Rotary rotary;
+    Rotary local_rotary; // of the sliding layers; of size 0 unless they have their own
 } ModelConfig;
 
 static inline bool config_layer_is_cached(const ModelConfig *config, int layer) {

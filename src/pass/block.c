@@ -26,6 +26,7 @@ static Matrix side_part(const Pass *pass, Matrix projected, Side side) {
 void block_project(Pass *pass, const LayerWeights *layer, Matrix residual) {
     Device *device = pass->device;
     const Activations *now = &pass->now;
+    pass->layer = layer->index;
     FOR_CHUNKS(first, 0) {
         Matrix projected = CHUNK(now->projected);
         if (now->input.data)
@@ -109,6 +110,7 @@ void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix r
 
 void block_finish_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm, const Gradients *gradients) {
     Device *device = pass->device;
+    pass->layer = layer->index;
     FOR_CHUNKS(first, 0) {
         Matrix x = CHUNK(gradients->residual), narrow = device_narrow(device, CHUNK(gradients->narrow_residual), x);
         Matrix activated = CHUNK(gradients->mlp_activated), hidden = CHUNK(gradients->mlp_hidden);

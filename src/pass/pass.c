@@ -10,9 +10,8 @@ static void upload_positions(Pass *pass) {
     }
     pass->positions = arena_upload(&pass->arena, positions, pass->rows * sizeof *positions);
 
-    g_autofree float *angles = g_new(float, longest * pass->config->rotary.size);
-    pass->rope_table = matrix_dense(angles, TYPE_F32, longest, pass->config->rotary.size);
-    rotary_fill_table(&pass->config->rotary, pass->rope_table);
+    pass->rope_table = rope_table_new(pass->config, longest);
+    g_autofree float *angles = pass->rope_table.data;
     pass->rope_table.data = arena_upload(&pass->arena, angles, matrix_bytes(pass->rope_table));
 }
 

@@ -28,6 +28,7 @@ typedef struct {
     Matrix rope_table;
     const int32_t *positions; // [rows]
 
+    int layer; // that a block is running
     Activations now;
     Matrix stored[SIDE_COUNT];              // what attention reads of the keys and values
     Matrix embedded, normed, mlp_activated; // [chunk rows, ...]
@@ -60,5 +61,5 @@ static inline Matrix pass_chunk(const Pass *pass, Matrix matrix, int64_t first) 
 
 // For rows from `first` on.
 static inline Rope pass_rope(const Pass *pass, int64_t first, Turn turn) {
-    return rope_of(pass->config, pass->rope_table, pass->positions + first, turn);
+    return rope_of(pass->config, pass->layer, pass->rope_table, pass->positions + first, turn);
 }
