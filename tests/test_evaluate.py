@@ -55,6 +55,23 @@ def test_summary_and_rows_follow_from_the_tokens(kvcal, llama):
     assert all(row["wall_s"] > 0 and row["peak_gib"] > 0 and (row["ctx"], row["scored"]) == (48, 40) for row in rows)
 
 
+def test_windows_end_where_they_are_told_to(kvcal, llama):
+    ends = [300, 89, 330]
+    job = ["evaluate", "--model", llama, "--context", 48, "--scored", 40, "--arms", "mm3", "--span-ends"]
+    result = kvcal.job(*job, ",".join(map(str, ends)))
+    ids = tiny_models.tokenizer().encode(tiny_models.SAMPLE.read_text()).ids
+    windows = [[tiny_models.BOS, *ids[end - SMALL_WINDOW + 1 : end]] for end in ends]
+    assert result.datasets["scores/tokens"].tolist() == windows
+    assert result.datasets["scores/span_ends"].tolist() == ends
+    rows = [json.loads(line) for line in (result.folder / "results.jsonl").read_text().splitlines()]
+    assert [row["span"] for row in rows] == [300, 300, 89, 89, 330, 330]
+
+    assert f"has {len(ids) + 1}, but builtin has only {len(ids)} tokens" in kvcal.refusal(*job, len(ids) + 1)
+    assert 'has "88", but takes whole numbers from 89 up' in kvcal.refusal(*job, "300,88")
+    assert "has 300 twice" in kvcal.refusal(*job, "300,300")
+    assert "not both" in kvcal.refusal(*job, 300, "--spans", 2)
+
+
 def test_an_arm_does_not_depend_on_its_company(kvcal, llama):
     job = ["evaluate", "--model", llama, *SMALL, "--precision", "f32", "--arms"]
     assert kvcal.job(*job, "mm4").arms["mm4"] == kvcal.job(*job, "mm2+recent4,mm4,f16").arms["mm4"]

@@ -3,6 +3,7 @@
 #include "commands/commands.h"
 #include "commands/verify.h"
 #include "output/arm_results.h"
+#include "output/span_ends.h"
 
 static bool read_arms(void *context, Run *run, Results *results, GString *state, GError **error) {
     GPtrArray *arms = *(GPtrArray **)context = arm_list_parse(run->options->arms, &run->inputs.config, error);
@@ -29,6 +30,8 @@ static bool evaluate(void *context, Run *run, Results *results, GError **error) 
         return false;
     results_add_measurements(results, "", &measurements, window_length(measurements.context, measurements.scored));
     results_add_span_rows(results, &measurements);
+    g_autoptr(GArray) ends = splits_span_ends(run->options, NULL);
+    results_add_span_ends(results, ends);
     return true;
 }
 

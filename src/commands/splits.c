@@ -28,12 +28,36 @@ bool source_encode(Source *source, const Tokenizer *tokenizer, GError **error) {
     return source->ids != NULL;
 }
 
+static bool add_span_end(GArray *ends, const char *word, int64_t length, GError **error) {
+    gint64 end;
+    if (!g_ascii_string_to_signed(word, 10, length, G_MAXINT32, &end, NULL))
+        return fail_input(error,
+                          "--span-ends has \"%s\", but takes whole numbers from %" G_GINT64_FORMAT
+                          " up, as a window is --context + --scored + 1 tokens",
+                          word, length);
+    for (guint i = 0; i < ends->len; i++)
+        if (g_array_index(ends, int64_t, i) == end)
+            return fail_input(error, "--span-ends has %s twice", word);
+    g_array_append_val(ends, end);
+    return true;
+}
+
+GArray *splits_span_ends(const Options *options, GError **error) {
+    g_autoptr(GArray) ends = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    int64_t length = window_length(options->context, options->scored);
+    for (int64_t span = 1; span <= options->spans; span++)
+        g_array_append_vals(ends, &(int64_t){span * length}, 1);
+    g_auto(GStrv) words = g_strsplit(options->span_ends ? options->span_ends : "", ",", -1);
+    for (char **word = words; *word; word++)
+        if (!add_span_end(ends, g_strstrip(*word), length, error))
+            return NULL;
+    return g_steal_pointer(&ends);
+}
+
 static void count_windows(Cutter *cutter) {
     const Options *options = cutter->options;
     int64_t *counts = cutter->counts;
     counts[SET_SCORED] = options->spans;
-    if (options->command != CALIBRATE)
-        return;
     double recall = cutter->tokenizer ? options->recall : 0;
     if (recall < options->recall)
         log_say("There is no recall text, as there is no tokenizer.");
@@ -69,10 +93,15 @@ static bool encode_enough(const Cutter *cutter, Source *source, int64_t scored, 
                                                                            : "fit-spans or --context");
 }
 
+static void add_window(const Cutter *cutter, Set set, const Source *source, int64_t first, int64_t length) {
+    samples_add_windows(&cutter->sets[set], (const int32_t *)source->ids->data + first, 1, length,
+                        cutter->tokenizer ? tokenizer_bos(cutter->tokenizer) : -1);
+}
+
 // Gives the token after them.
 static int64_t add_windows(const Cutter *cutter, Set set, const Source *source, int64_t first, int64_t length) {
-    samples_add_windows(&cutter->sets[set], (const int32_t *)source->ids->data + first, cutter->counts[set], length,
-                        cutter->tokenizer ? tokenizer_bos(cutter->tokenizer) : -1);
+    for (int64_t window = 0; window < cutter->counts[set]; window++)
+        add_window(cutter, set, source, first + window * length, length);
     return first + cutter->counts[set] * length;
 }
 
@@ -125,9 +154,31 @@ static bool add_recall(const Cutter *cutter, GError **error) {
     return true;
 }
 
+static bool add_spans(Cutter *cutter, Source *source, const GArray *ends, GError **error) {
+    cutter->counts[SET_SCORED] = ends->len;
+    if (!encode_enough(cutter, source, cutter->options->spans * cutter->length, 0, error))
+        return false;
+    for (guint i = 0; i < ends->len; i++) {
+        int64_t end = g_array_index(ends, int64_t, i);
+        if (end > usable_tokens(cutter, source))
+            return fail_input(error,
+                              "--span-ends has %" G_GINT64_FORMAT ", but %s has only %" G_GINT64_FORMAT " tokens", end,
+                              source->name, usable_tokens(cutter, source));
+        add_window(cutter, SET_SCORED, source, end - cutter->length, cutter->length);
+    }
+    return true;
+}
+
+static bool cut_for_evaluate(Cutter *cutter, Source *scored, GError **error) {
+    g_autoptr(GArray) ends = splits_span_ends(cutter->options, error);
+    return ends && add_spans(cutter, scored, ends, error);
+}
+
 bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,
                 const Options *options, GError **error) {
     Cutter cutter = {sets, tokenizer, options, window_length(options->context, options->scored), {0}};
+    if (options->command == EVALUATE)
+        return cut_for_evaluate(&cutter, scored, error);
     count_windows(&cutter);
     int64_t *counts = cutter.counts, fitted = (counts[SET_FIT] + counts[SET_TUNING]) * cutter.length;
     int64_t least_scored = MAX(counts[SET_SCORED] * cutter.length, counts[SET_LONG] * options->length);

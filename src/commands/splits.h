@@ -1,11 +1,11 @@
-// Cuts a job's texts into sets of samples that do not overlap.
+// Cuts a job's texts into sets of samples. What is fitted on is never scored.
 #pragma once
 
 #include "job/options.h"
 #include "text/samples.h"
 
 typedef enum {
-    SET_SCORED, // what is reported: windows from the start of --text,
+    SET_SCORED, // what is reported: windows of --text,
     SET_LONG,   // the same text in spans of --length,
     SET_RECALL, // and fresh recall text
     SET_FIT,    // what the sweep sees: windows or rows of the fit text,
@@ -27,6 +27,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
 
 // With the tokenizer's template, so with BOS where it adds one.
 bool source_encode(Source *source, const Tokenizer *tokenizer, GError **error);
+
+// Of int64_t: the index of the token after each scored window.
+GArray *splits_span_ends(const Options *options, GError **error);
 
 // `fit` has no text if the job has no --fit-text. `tokenizer` may be NULL if neither has text.
 bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,

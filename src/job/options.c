@@ -32,7 +32,7 @@ enum {
     .name = (name_), .kind = OPTION_##kind_, .offset = offsetof(Options, field), .commands = FOR_##commands_,          \
     .placeholder = (placeholder_), .fallback = (fallback_)
 
-enum { SOURCES = 1, BUDGETS, SAMPLES };
+enum { SOURCES = 1, WINDOWS, BUDGETS, SAMPLES };
 
 #define PRICED .methods = "gradient|exact"
 
@@ -49,7 +49,10 @@ const Option option_table[] = {
      .help = "the text that is scored: a file, builtin, or wikitext-2:train|valid|test"},
     {OPTION("tokens", PATH, tokens, RUNS, "FILE", NULL), .rivalry = SOURCES,
      .help = "whitespace-separated token ids, instead of --text"},
-    {OPTION("spans", COUNT, spans, RUNS, "N", "4"), .help = "windows that are scored, from the start of the text"},
+    {OPTION("spans", COUNT, spans, RUNS, "N", "4"), .rivalry = WINDOWS,
+     .help = "windows that are scored, from the start of the text"},
+    {OPTION("span-ends", TEXT, span_ends, EVALUATE, "E,E", NULL), .rivalry = WINDOWS,
+     .help = "or: a window for each E, made of the last of the text's first E tokens; they may overlap"},
     {OPTION("context", COUNT, context, RUNS, "N", "1024"), .help = "tokens of a window before the scored ones"},
     {OPTION("scored", COUNT, scored, RUNS, "N", NULL),
      .help = "tokens scored in a window (default: context - 1, at most 4096)"},

@@ -19,7 +19,7 @@ typedef struct {
     char *folder;
     char *model, *tokenizer, *rope_scaling;
     bool allow_long;
-    char *text, *tokens, *tokens_hash, *fit_text;
+    char *text, *tokens, *tokens_hash, *span_ends, *fit_text;
     int spans, context, scored, fit_spans, rows, length, seed;
     char *sensitivity, *arms, *formats, *layers;
     double bits, max_kl, memory, threshold, recall;
