@@ -63,20 +63,6 @@ static bool norm_backward_case(Trial *trial, int number) {
     return true;
 }
 
-static Matrix upload_view(Trial *trial, Matrix host) {
-    host.data = trial_upload(trial, host.data, host.rows * host.stride * type_bytes(host.type));
-    return host;
-}
-
-// The gradient of a late key, or of the first query, can be zero, so rows are not compared by themselves.
-static void expect_as_one_row(Trial *trial, Matrix gradient, double bound) {
-    g_autofree float *values = g_new0(float, gradient.rows *gradient.cols);
-    for (int64_t row = 0; row < gradient.rows; row++)
-        trial->device->ops.download(trial->device, values + row * gradient.cols, matrix_at(gradient, row, 0),
-                                    gradient.cols * sizeof *values);
-    trial_expect(trial, upload_view(trial, matrix_dense(values, TYPE_F32, 1, gradient.rows * gradient.cols)), bound);
-}
-
 static bool attention_backward_case(Trial *trial, int number) {
     static const struct {
         int rows, heads, kv_heads, head_size, recent, window;
@@ -99,11 +85,11 @@ static bool attention_backward_case(Trial *trial, int number) {
     Device *plain = cpu_open(NULL);
     plain->ops.attention(plain, &call);
     plain->ops.close(plain);
-    call.queries = upload_view(trial, call.queries);
-    call.keys = call.recent_keys = upload_view(trial, call.keys);
-    call.values = call.recent_values = upload_view(trial, call.values);
-    call.out = upload_view(trial, call.out);
-    call.log_sum_exp = upload_view(trial, log_sum_exp).data;
+    call.queries = trial_upload_view(trial, call.queries);
+    call.keys = call.recent_keys = trial_upload_view(trial, call.keys);
+    call.values = call.recent_values = trial_upload_view(trial, call.values);
+    call.out = trial_upload_view(trial, call.out);
+    call.log_sum_exp = trial_upload_view(trial, log_sum_exp).data;
 
     AttentionGradients gradients = {.out = trial_input(trial, trial->type, c.rows, call.out.cols, 1)};
     Matrix *results[] = {&gradients.queries, &gradients.keys, &gradients.values, &gradients.far_keys,
@@ -113,7 +99,7 @@ static bool attention_backward_case(Trial *trial, int number) {
     trial->device->ops.attention_backward(trial->device, &call, &gradients);
     // Weights and their gradients are operands too, and the first keys' gradients are many times the mean.
     for (size_t i = 0; i < G_N_ELEMENTS(results); i++)
-        expect_as_one_row(trial, *results[i], 5 * F32_BOUND + 8 * type_epsilon(trial->type));
+        trial_expect_as_one_row(trial, *results[i], 5 * F32_BOUND + 8 * type_epsilon(trial->type));
     return true;
 }
 
@@ -122,4 +108,5 @@ const OpCases backward_cases[] = {{"transpose", transpose_case},
                                   {"norm_backward", norm_backward_case},
                                   {"activate_backward", activate_backward_case},
                                   {"attention_backward", attention_backward_case},
+                                  {"delta_backward", delta_backward_case},
                                   {NULL, NULL}};

@@ -31,11 +31,11 @@ void trial_label(Trial *trial, const char *format, ...) {
 
 static void *upload_guarded(Trial *trial, const void *host, Buffer buffer) {
     size_t total = buffer.bytes + 2 * GUARD_BYTES;
-    g_autofree char *image = memset(g_malloc(total), POISON, total);
-    memcpy(image + GUARD_BYTES, host, buffer.bytes);
     buffer.memory = trial->device->ops.allocate(trial->device, total);
     if (!buffer.memory)
-        g_error("%s has no memory left for a small check", trial->device->name);
+        longjmp(trial->abandon, 1);
+    g_autofree char *image = memset(g_malloc(total), POISON, total);
+    memcpy(image + GUARD_BYTES, host, buffer.bytes);
     trial->device->ops.upload(trial->device, buffer.memory, image, total);
     g_array_append_val(trial->buffers, buffer);
     return buffer.memory + GUARD_BYTES;
@@ -84,6 +84,19 @@ void trial_expect(Trial *trial, Matrix result, double bound) {
     kept.values.data = g_malloc0(bytes);
     trial->device->ops.download(trial->device, kept.values.data, result.data, bytes);
     g_array_append_val(trial->expected, kept);
+}
+
+Matrix trial_upload_view(Trial *trial, Matrix host) {
+    host.data = trial_upload(trial, host.data, host.rows * host.stride * type_bytes(host.type));
+    return host;
+}
+
+void trial_expect_as_one_row(Trial *trial, Matrix gradient, double bound) {
+    trial_expect(trial, gradient, bound);
+    Matrix *kept = &g_array_index(trial->expected, Result, trial->expected->len - 1).values;
+    for (int64_t row = 1; row < kept->rows; row++)
+        memmove(matrix_at(*kept, 0, row * kept->cols), matrix_at(*kept, row, 0), kept->cols * type_bytes(kept->type));
+    *kept = matrix_dense(kept->data, kept->type, 1, kept->rows * kept->cols);
 }
 
 static bool guards_intact(const Trial *trial) {
@@ -140,24 +153,38 @@ static double share_of_bound(Result wanted, Matrix got) {
     return worst;
 }
 
+typedef enum { RAN, NO_SUCH_CASE, REFUSED_MEMORY } Outcome;
+
+// A device that has failed refuses memory too.
+static Outcome run_case(Case *run, Trial *trial, int number) {
+    if (setjmp(trial->abandon))
+        return REFUSED_MEMORY;
+    return run(trial, number) ? RAN : NO_SUCH_CASE;
+}
+
 static OpCheck check_op(Device *device, OpCases cases, NumberType type, int most_cases) {
     Device *plain = cpu_open(NULL);
     OpCheck check = {.op = cases.op, .type = type};
-    for (; check.cases < most_cases; check.cases++) {
+    for (; check.cases < most_cases && !check.device_failed; check.cases++) {
         g_auto(Trial) wanted = trial_start(plain, type), got = trial_start(device, type);
-        if (!cases.run(&wanted, check.cases))
+        Outcome of_plain = run_case(cases.run, &wanted, check.cases);
+        if (of_plain == NO_SUCH_CASE)
             break;
-        cases.run(&got, check.cases);
+        bool ran = of_plain == RAN && run_case(cases.run, &got, check.cases) == RAN;
         const char *fault = device->ops.finish(device);
+        if (!fault && !ran)
+            fault = "no memory is left for a small check";
+        check.device_failed |= fault != NULL;
         if (!fault && !guards_intact(&got))
             fault = "wrote outside its output";
         double worst = fault ? INFINITY : 0;
         for (guint i = 0; !fault && i < wanted.expected->len; i++)
             worst = fmax(worst, share_of_bound(g_array_index(wanted.expected, Result, i),
                                                g_array_index(got.expected, Result, i).values));
-        if (worst > check.worst) {
+        if (worst > check.worst || check.device_failed) {
             check.worst = worst;
-            g_snprintf(check.detail, sizeof check.detail, "%s%s%s", got.label, fault ? ": " : "", fault ? fault : "");
+            g_snprintf(check.detail, sizeof check.detail, "%s%s%s", wanted.label, fault ? ": " : "",
+                       fault ? fault : "");
         }
     }
     plain->ops.close(plain);
@@ -176,6 +203,8 @@ static GArray *check_types(Device *device, NumberType first, NumberType last, in
                     check = check_op(device, *cases, TYPE_F32, most_cases);
                 if (check.cases)
                     g_array_append_val(checks, check);
+                if (check.device_failed)
+                    return checks;
             }
     return checks;
 }
@@ -185,7 +214,8 @@ GArray *check_ops(Device *device) {
 }
 
 bool check_passed(const OpCheck *check, const Device *device, GError **error) {
-    return check->worst <= 1 || fail_run(error, "%s gives wrong results for %s in %s (%s)", device->name, check->op,
+    return check->worst <= 1 || fail_run(error, "%s %s %s in %s (%s)", device->name,
+                                         check->device_failed ? "failed during" : "gives wrong results for", check->op,
                                          type_name(check->type), check->detail);
 }
 

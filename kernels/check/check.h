@@ -9,10 +9,11 @@ typedef struct {
     NumberType type;
     int cases;
     double worst;     // the largest error as a share of its bound; infinite for a NaN or a damaged guard
-    char detail[160]; // the case that had it
+    char detail[384]; // the case that had it
+    bool device_failed;
 } OpCheck;
 
-// An OpCheck for each op and type.
+// An OpCheck for each op and type, up to the first in which the device fails.
 GArray *check_ops(Device *device);
 
 bool check_passed(const OpCheck *check, const Device *device, GError **error);

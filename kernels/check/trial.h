@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <setjmp.h>
 
 #include "kernels/ops.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     GArray *buffers;
     GArray *expected; // of Result
     uint64_t draws;
+    jmp_buf abandon; // for when the device gives no memory
 } Trial;
 
 // Gives false if the op has no case of that number. Case 0 is the smallest that touches most of the op.
@@ -25,7 +27,7 @@ typedef struct {
 // Both end with a NULL op.
 extern const OpCases forward_cases[], backward_cases[];
 
-Case quantize_case, activate_case, activate_backward_case;
+Case quantize_case, activate_case, activate_backward_case, delta_case, delta_backward_case;
 
 // Sums in f32 against sums in double.
 #define F32_BOUND 1e-5
@@ -49,9 +51,12 @@ Matrix trial_output(Trial *trial, NumberType type, int64_t rows, int64_t cols);
 
 // A copy of host memory on the device.
 void *trial_upload(Trial *trial, const void *host, size_t bytes);
+Matrix trial_upload_view(Trial *trial, Matrix host);
 
 // Each value must be within `bound` times the root mean square of its row, plus the rounding of its own type.
 void trial_expect(Trial *trial, Matrix result, double bound);
+// For a gradient, some of whose rows can be zero: the root mean square is that of all rows.
+void trial_expect_as_one_row(Trial *trial, Matrix gradient, double bound);
 
 void trial_label(Trial *trial, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

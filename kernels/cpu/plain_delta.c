@@ -150,7 +150,7 @@ static void step_backward(double *sums, double *of_state, const double *before, 
         }
     }
     of_row[cols.strengths] = of_strength * activation_slope(ACTIVATION_SIGMOID, input(call, row, cols.strengths));
-    of_row[cols.steps] = of_log_decay * delta_log_decay_slope(rule, head, input(call, row, cols.steps));
+    of_row[cols.steps] = delta_step_gradient(rule, head, input(call, row, cols.steps), of_log_decay);
     mix_backward(sums, call, row, &step.query, of_query);
     mix_backward(sums, call, row, &step.key, of_key);
     mix_backward(sums, call, row, &step.value, of_value);

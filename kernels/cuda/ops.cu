@@ -22,6 +22,6 @@ const Ops gpu_ops = {gpu_allocate,
                      gpu_norm_backward,
                      gpu_activate_backward,
                      gpu_attention_backward,
-                     nullptr,
-                     nullptr,
-                     nullptr};
+                     gpu_delta_work_bytes,
+                     gpu_delta,
+                     gpu_delta_backward};

@@ -29,3 +29,6 @@ void gpu_norm_backward(Device *device, Matrix in_gradient, Matrix out_gradient, 
                        bool accumulate);
 void gpu_activate_backward(Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in, Activation activation);
 void gpu_attention_backward(Device *device, const Attention *call, const AttentionGradients *gradients);
+size_t gpu_delta_work_bytes(Device *device, const DeltaRule *rule, int64_t rows, bool backward);
+void gpu_delta(Device *device, const Delta *call);
+void gpu_delta_backward(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);

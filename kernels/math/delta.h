@@ -72,6 +72,10 @@ SHARED_INLINE float delta_log_decay(const DeltaRule *rule, int head, float step)
     return log_decay < -128 ? -128 : log_decay;
 }
 
-SHARED_INLINE float delta_log_decay_slope(const DeltaRule *rule, int head, float step) {
-    return -expf(rule->decay_log[head]) * activation_apply(ACTIVATION_SIGMOID, step + rule->decay_bias[head]);
+// `of_log_decay` is proportional to the decay. Where that vanishes it is only rounding, which the slope would magnify.
+SHARED_INLINE float delta_step_gradient(const DeltaRule *rule, int head, float step, float of_log_decay) {
+    if (delta_log_decay(rule, head, step) < -20)
+        return 0;
+    return -of_log_decay * expf(rule->decay_log[head]) *
+           activation_apply(ACTIVATION_SIGMOID, step + rule->decay_bias[head]);
 }

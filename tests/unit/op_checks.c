@@ -33,7 +33,44 @@ TEST(faults_are_caught_and_named) {
     plain.close(device);
 }
 
+static const char *failure;
+
+static void *no_memory(G_GNUC_UNUSED Device *device, G_GNUC_UNUSED size_t bytes) {
+    return NULL;
+}
+
+static const char *give_failure(G_GNUC_UNUSED Device *device) {
+    return failure;
+}
+
+static void ruin_the_device(Device *device, G_GNUC_UNUSED Matrix out, G_GNUC_UNUSED Matrix in) {
+    failure = "an illegal address";
+    device->ops.allocate = no_memory;
+}
+
+static void assert_checks_end_with(Device *device, const char *op, const char *reason) {
+    g_autoptr(GArray) checks = check_ops(device);
+    g_autoptr(GError) error = NULL;
+    const OpCheck *last = &g_array_index(checks, OpCheck, checks->len - 1);
+    assert_string_equal(last->op, op);
+    assert_false(check_passed(last, device, &error));
+    assert_non_null(strstr(error->message, "failed during"));
+    assert_non_null(strstr(error->message, reason));
+}
+
+TEST(a_failed_device_is_told_from_a_full_one) {
+    Device *device = cpu_open(NULL);
+    device->ops.finish = give_failure;
+    device->ops.convert = ruin_the_device;
+    assert_checks_end_with(device, "convert", "an illegal address");
+    assert_checks_end_with(device, "convert", "an illegal address"); // now it refuses the first buffer
+    failure = NULL;
+    assert_checks_end_with(device, "convert", "no memory");
+    device->ops.close(device);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(faults_are_caught_and_named)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(faults_are_caught_and_named),
+                                       cmocka_unit_test(a_failed_device_is_told_from_a_full_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
