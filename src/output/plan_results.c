@@ -14,12 +14,15 @@ static json_t *describe_side(const Arm *plan, const Sweep *sweep, int cell) {
 
 void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
     const ModelConfig *config = plan->config;
-    int32_t *bits =
-        results_add_numbers(results, "/plan/bits", ELEMENT_I32, "bits per code",
-                            DIMENSIONS({"layer", config->layers}, {"head", config->kv_heads}, {"side", SIDE_COUNT}));
+    memcpy(results_add_numbers(results, "/layers", ELEMENT_I32, "number in the model",
+                               DIMENSIONS({"layer", config->cached_count})),
+           config->cached_layers, config->cached_count * sizeof(int32_t));
+    int32_t *bits = results_add_numbers(
+        results, "/plan/bits", ELEMENT_I32, "bits per code",
+        DIMENSIONS({"layer", config->cached_count}, {"head", config->kv_heads}, {"side", SIDE_COUNT}));
     json_t *allocation = json_object(), *heads = json_array();
     for (int layer = 0; layer < config->layers; layer++)
-        for (int head = 0; head < config->kv_heads; head++) {
+        for (int head = 0; config_layer_is_cached(config, layer) && head < config->kv_heads; head++) {
             int keys = cell_number(config, (Cell){layer, SIDE_KEYS, head}),
                 values = cell_number(config, (Cell){layer, SIDE_VALUES, head});
             int key_bits = *bits++ = plan->formats[keys].bits, value_bits = *bits++ = plan->formats[values].bits;

@@ -3,7 +3,7 @@
 #include "output/results_file.h"
 
 #define CELL_DIMENSIONS(config, ...)                                                                                   \
-    DIMENSIONS({"layer", (config)->layers}, {"head", (config)->kv_heads}, {"side", SIDE_COUNT}, __VA_ARGS__)
+    DIMENSIONS({"layer", (config)->cached_count}, {"head", (config)->kv_heads}, {"side", SIDE_COUNT}, __VA_ARGS__)
 
 static const struct {
     const char *path, *units;
@@ -24,7 +24,7 @@ void head_map_set(json_t *map, int layer, int head, json_t *value) {
 void results_add_sensitivity_map(Results *results, const Sweep *sweep) {
     json_t *map = json_object();
     for (int layer = 0; layer < sweep->config->layers; layer++)
-        for (int head = 0; head < sweep->config->kv_heads; head++)
+        for (int head = 0; config_layer_is_cached(sweep->config, layer) && head < sweep->config->kv_heads; head++)
             head_map_set(map, layer, head,
                          json_pack("{sf sf sf}", "2bit", sweep_head_mse(sweep, layer, head, MSE_AT_2), "4bit",
                                    sweep_head_mse(sweep, layer, head, MSE_AT_4), "8bit",
@@ -53,7 +53,9 @@ static json_t *describe(const Sweep *sweep) {
         json_array_append_new(choices, json_string(name));
     }
     for (int layer = 0; layer < sweep->config->layers; layer++)
-        json_array_append_new(windows, json_integer(sweep->config->windows[layer]));
+        json_array_append_new(windows, config_layer_is_cached(sweep->config, layer)
+                                           ? json_integer(sweep->config->windows[layer])
+                                           : json_null());
     return json_pack("{so si si si si so}", "choices", choices, "sinks", sweep->spared.sinks, "recent",
                      sweep->spared.recent, "kv_heads", sweep->config->kv_heads, "head_size", sweep->config->head_size,
                      "sliding_windows", windows);
@@ -119,7 +121,9 @@ static bool read_description(Sweep *sweep, ModelConfig *config, json_t *descript
         return false;
 
     json_array_foreach(windows, i, item)
-        config_add_layer(config, true, (int)CLAMP(json_integer_value(item), 0, INT32_MAX));
+        config_add_layer(config, !json_is_null(item), (int)CLAMP(json_integer_value(item), 0, INT32_MAX));
+    if (!config->cached_count)
+        return false;
     g_autoptr(GArray) allowed = g_array_new(FALSE, FALSE, sizeof(Format));
     json_array_foreach(choices, i, item) {
         Format format;
