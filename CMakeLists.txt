@@ -40,7 +40,7 @@ endfunction()
 kvcal_folder(base PkgConfig::glib-2.0 PkgConfig::jansson m)
 kvcal_folder(hub kvcal_base PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libzip)
 kvcal_folder(text kvcal_hub PkgConfig::libpcre2-8 PkgConfig::libutf8proc OpenMP::OpenMP_C)
-kvcal_folder(model kvcal_hub)
+kvcal_folder(model kvcal_hub OpenMP::OpenMP_C)
 kvcal_folder(cache kvcal_model)
 kvcal_folder(pass kvcal_cache kvcal_text kvcal_kernels)
 kvcal_folder(analysis kvcal_pass PkgConfig::lapacke)
@@ -48,6 +48,9 @@ kvcal_folder(cluster kvcal_kernels MPI::MPI_C)
 kvcal_folder(output kvcal_analysis kvcal_cluster PkgConfig::hdf5)
 kvcal_folder(job kvcal_text PkgConfig::yaml-0.1)
 kvcal_folder(commands kvcal_job kvcal_output PkgConfig::libxxhash)
+
+# A fused multiply-add would round differently from bitsandbytes.
+set_source_files_properties(src/model/nf4.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 set(builtin_text ${PROJECT_SOURCE_DIR}/data/sample.txt)
 set_source_files_properties(src/text/corpus.c PROPERTIES

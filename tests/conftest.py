@@ -27,6 +27,14 @@ def llama(tmp_path_factory):
     return tiny_models.save(tmp_path_factory.mktemp("models") / "tiny-llama")
 
 
+@pytest.fixture(scope="session")
+def hybrid(tmp_path_factory):
+    """The same for a tiny Qwen3.5."""
+    import tiny_models
+
+    return tiny_models.save(tmp_path_factory.mktemp("models") / "tiny-hybrid", **tiny_models.HYBRID)
+
+
 @pytest.fixture
 def own_llama(llama, tmp_path):
     """A copy that a test may damage."""

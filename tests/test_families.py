@@ -9,9 +9,11 @@ import oracle
 import pytest
 import tiny_models
 import torch
+from tiny_models import GEMMA, HYBRID
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512, "rope_theta": 1e4}
+M_ROPE = {"rope_theta": 1e7, "partial_rotary_factor": 0.25, "mrope_interleaved": True, "mrope_section": [3, 3, 2]}
 MODELS = {
     "llama": {},
     "llama-fp32-sharded-tied": {"dtype": torch.float32, "shard_size": "300KB", "tie_word_embeddings": True},
@@ -27,6 +29,10 @@ MODELS = {
     "qwen3": {"family": "qwen3", "head_dim": 64},
     "neox": {"family": "gpt_neox", "dtype": torch.float16},
     "neox-sequential": {"family": "gpt_neox", "use_parallel_residual": False, "hidden_act": "gelu_fast"},
+    "qwen3.5": HYBRID,
+    "qwen3.5-multimodal": HYBRID | {"multimodal": True, "tie_word_embeddings": True, "rope_parameters": M_ROPE},
+    "gemma3": GEMMA,
+    "gemma3-multimodal": GEMMA | {"multimodal": True, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
 }
 
 # Published config.json files spell these as transformers 4 did, or leave them out.
@@ -43,7 +49,7 @@ OLDER_CONFIGS = {
 def logits_kl(kvcal, folder, ids, device="cpu"):
     tokens = kvcal.folder / "ids.txt"
     tokens.write_text(" ".join(map(str, [*ids, 0])))
-    command = [kvcal.build / "tool-logits", device, folder, tokens]
+    command = [kvcal.build / "tool-logits", device, folder, tokens, "native"]
     raw = subprocess.run(command, env=os.environ | kvcal.emulated_gpu, check=True, stdout=subprocess.PIPE).stdout
     logits = torch.tensor(np.frombuffer(raw, np.float32).reshape(len(ids), -1))
     with torch.no_grad():

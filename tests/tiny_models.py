@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 SAMPLE = Path(__file__).resolve().parent.parent / "data" / "sample.txt"
 VOCABULARY = 1603  # more than one tile of the output projection, and no multiple of anything
@@ -17,6 +17,30 @@ SHAPE = {
     "num_hidden_layers": 3,
     "num_attention_heads": 4,
     "max_position_embeddings": 2048,
+}
+
+# Settings for `save`. The hybrid has a cache in layers 1 and 3, and a DeltaNet before, between and after them.
+HYBRID_CACHED_LAYERS = [1, 3]
+HYBRID = {
+    "family": "qwen3_5_text",
+    "num_hidden_layers": 5,
+    "full_attention_interval": 2,
+    "head_dim": 64,
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 24,
+}
+GEMMA = {
+    "family": "gemma3_text",
+    "head_dim": 64,
+    "query_pre_attn_scalar": 48,
+    "sliding_window": 24,
+    "sliding_window_pattern": 2,
+}
+VISION = {
+    "qwen3_5": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},
+    "gemma3": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2},
 }
 
 
@@ -35,19 +59,37 @@ def tokenizer():
     return result
 
 
-def save(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", edit=None, **settings):
+def build(family, multimodal, settings):
+    if not multimodal:
+        return AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **settings))
+    whole = family.removesuffix("_text")
+    tied = {key: settings[key] for key in settings.keys() & {"tie_word_embeddings"}}
+    config = AutoConfig.for_model(whole, text_config=settings, vision_config=VISION[whole], **tied)
+    return AutoModelForImageTextToText.from_config(config)
+
+
+@torch.no_grad()
+def draw_weights(model):
+    """Large enough that attention is peaked, and no norm or bias is a no-op."""
+    norms_add_one = model.config.model_type.startswith(("qwen3_5", "gemma3"))
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):
+            weight.uniform_(-6, 1)  # heads that remember from one token to hundreds
+        elif weight.ndim == 1:
+            is_factor = name.endswith("linear_attn.norm.weight" if norms_add_one else "weight")
+            weight.normal_(float(is_factor), 0.2)
+        else:
+            weight.normal_(0.0, 1.4 * weight[0].numel() ** -0.5)
+
+
+def save(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", edit=None, multimodal=False, **settings):
     """`edit(model)` may change the weights before they are saved."""
     grouped = {} if family == "gpt_neox" else {"num_key_value_heads": 2}
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **(SHAPE | grouped | settings)))
-    with torch.no_grad():
-        # Large enough that attention is peaked, and no norm or bias is a no-op.
-        for name, weight in model.named_parameters():
-            if weight.ndim == 1:
-                weight.normal_(1.0 if name.endswith("weight") else 0.0, 0.2)
-            else:
-                weight.normal_(0.0, 1.4 * weight.shape[1] ** -0.5)
-        if edit:
+    model = build(family, multimodal, SHAPE | grouped | settings)
+    draw_weights(model)
+    if edit:
+        with torch.no_grad():
             edit(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer().save(str(folder / "tokenizer.json"))

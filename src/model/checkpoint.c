@@ -147,19 +147,29 @@ json_t *checkpoint_shape(int64_t rows, int64_t cols) {
     return rows ? json_pack("[II]", (json_int_t)rows, (json_int_t)cols) : json_pack("[I]", (json_int_t)cols);
 }
 
-bool checkpoint_tensor(const Checkpoint *checkpoint, Matrix *view, const char *name, int64_t rows, int64_t cols,
-                       GError **error) {
+static json_t *entry_of(const Checkpoint *checkpoint, const char *name) {
+    const Shard *shard = g_hash_table_lookup(checkpoint->shard_of, name);
+    return shard ? json_object_get(shard->header, name) : NULL;
+}
+
+bool checkpoint_has_type(const Checkpoint *checkpoint, const char *name, const char *type) {
+    return g_ascii_strcasecmp(json_member_text(entry_of(checkpoint, name), "dtype", ""), type) == 0;
+}
+
+json_t *checkpoint_shape_of(const Checkpoint *checkpoint, const char *name) {
+    return json_object_get(entry_of(checkpoint, name), "shape");
+}
+
+static const Shard *find_shard(const Checkpoint *checkpoint, const char *name, GError **error) {
     const Shard *shard = g_hash_table_lookup(checkpoint->shard_of, name);
     if (!shard)
-        return fail_input(error, "the checkpoint in %s has no tensor %s", checkpoint->folder, name);
+        error_set(error, EXIT_BAD_INPUT, "the checkpoint in %s has no tensor %s", checkpoint->folder, name);
+    return shard;
+}
+
+static bool locate(const char **data, const Shard *shard, const char *name, json_t *wanted, size_t bytes,
+                   GError **error) {
     json_t *entry = json_object_get(shard->header, name), *shape = json_object_get(entry, "shape");
-    const char *stored = json_member_text(entry, "dtype", "missing");
-    NumberType type = TYPE_F32;
-    while (type <= TYPE_F16 && g_ascii_strcasecmp(stored, type_name(type)) != 0)
-        type++;
-    if (type > TYPE_F16)
-        return fail_input(error, "%s: tensor %s has type %s; kvcal reads BF16, F16 and F32", shard->path, name, stored);
-    g_autoptr(json_t) wanted = checkpoint_shape(rows, cols);
     if (!json_equal(shape, wanted)) {
         g_autofree char *found = json_dumps(shape, 0), *expected = json_dumps(wanted, 0);
         return fail_input(error, "%s: tensor %s has shape %s, but config.json implies %s", shard->path, name,
@@ -167,10 +177,48 @@ bool checkpoint_tensor(const Checkpoint *checkpoint, Matrix *view, const char *n
     }
     json_int_t begin = 0, end = 0;
     read_offsets(entry, &begin, &end);
-    *view = matrix_dense((char *)shard->data + begin, type, MAX(rows, 1), cols);
-    return matrix_bytes(*view) == (size_t)(end - begin) ||
+    *data = shard->data + begin;
+    return bytes == (size_t)(end - begin) ||
            fail_input(error, "%s has a damaged header: the size of tensor %s does not fit its shape", shard->path,
                       name);
+}
+
+bool checkpoint_shaped_tensor(const Checkpoint *checkpoint, Matrix *view, const char *name, json_t *shape,
+                              GError **error) {
+    const Shard *shard = find_shard(checkpoint, name, error);
+    if (!shard)
+        return false;
+    NumberType type = TYPE_F32;
+    while (type <= TYPE_F16 && !checkpoint_has_type(checkpoint, name, type_name(type)))
+        type++;
+    if (type > TYPE_F16)
+        return fail_input(error, "%s: tensor %s has type %s; kvcal reads it as BF16, F16 or F32", shard->path, name,
+                          json_member_text(entry_of(checkpoint, name), "dtype", "missing"));
+    int64_t rows = 1, cols = 1;
+    for (size_t i = 0, count = json_array_size(shape); i < count; i++)
+        *(i == 0 && count > 1 ? &rows : &cols) *= json_integer_value(json_array_get(shape, i));
+    const char *data;
+    if (!locate(&data, shard, name, shape, rows * cols * type_bytes(type), error))
+        return false;
+    *view = matrix_dense((char *)data, type, rows, cols);
+    return true;
+}
+
+bool checkpoint_tensor(const Checkpoint *checkpoint, Matrix *view, const char *name, int64_t rows, int64_t cols,
+                       GError **error) {
+    g_autoptr(json_t) shape = checkpoint_shape(rows, cols);
+    return checkpoint_shaped_tensor(checkpoint, view, name, shape, error);
+}
+
+bool checkpoint_bytes(const Checkpoint *checkpoint, const uint8_t **bytes, const char *name, int64_t rows, int64_t cols,
+                      GError **error) {
+    const Shard *shard = find_shard(checkpoint, name, error);
+    g_autoptr(json_t) shape = checkpoint_shape(rows, cols);
+    const char *data;
+    if (!shard || !locate(&data, shard, name, shape, rows * cols, error))
+        return false;
+    *bytes = (const uint8_t *)data;
+    return true;
 }
 
 const char *checkpoint_stamp(const Checkpoint *checkpoint) {

@@ -12,12 +12,24 @@ void checkpoint_close(Checkpoint *checkpoint);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_close)
 
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
+bool checkpoint_has_type(const Checkpoint *checkpoint, const char *name, const char *type);
+
+// Borrowed; NULL if there is no such tensor.
+json_t *checkpoint_shape_of(const Checkpoint *checkpoint, const char *name);
 
 // A view of the tensor, which must be [rows, cols], or [cols] if `rows` is 0.
 bool checkpoint_tensor(const Checkpoint *checkpoint, Matrix *view, const char *name, int64_t rows, int64_t cols,
                        GError **error);
 
-// That shape as a header holds it.
+// The same for a shape as a header holds it. The view's columns are all dimensions after the first, or the only one.
+bool checkpoint_shaped_tensor(const Checkpoint *checkpoint, Matrix *view, const char *name, json_t *shape,
+                              GError **error);
+
+// The values of a [rows, cols] tensor that has one byte for each.
+bool checkpoint_bytes(const Checkpoint *checkpoint, const uint8_t **bytes, const char *name, int64_t rows, int64_t cols,
+                      GError **error);
+
+// [rows, cols], or [cols] if `rows` is 0, as a header holds it.
 json_t *checkpoint_shape(int64_t rows, int64_t cols);
 
 // Changes when a file is written again: the names, sizes and times of the files.

@@ -5,12 +5,11 @@
 enum { SIZE_MAX_IN_CONFIG = 1 << 22 };
 
 static bool read_sizes(ModelConfig *config, Settings settings) {
-    config->layers = settings_count(settings, "num_hidden_layers", REQUIRED, 1, LAYERS_MAX);
     config->width = settings_count(settings, "hidden_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->mlp_width = settings_count(settings, "intermediate_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->vocabulary = settings_count(settings, "vocab_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->heads = settings_count(settings, "num_attention_heads", REQUIRED, 1, HEADS_MAX);
-    config->kv_heads = config->family->names->fused_by_head
+    config->kv_heads = config->family->names.fused_by_head
                            ? config->heads
                            : settings_count(settings, "num_key_value_heads", config->heads, 1, config->heads);
     int even_share = config->width / config->heads;
@@ -34,7 +33,7 @@ static bool read_activation(ModelConfig *config, Settings settings) {
     } known[] = {{"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
                  {"gelu", ACTIVATION_GELU},           {"gelu_new", ACTIVATION_GELU_TANH},
                  {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH}};
-    const char *name = json_member_text(settings.object, "hidden_act", "");
+    const char *name = json_member_text(settings.object, config->family->activation_key, "");
     for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
         if (g_str_equal(name, known[i].name)) {
             config->activation = known[i].activation;
@@ -47,23 +46,51 @@ static bool read_switch(Settings settings, Switch setting) {
     return settings_switch(settings, setting.key, setting.otherwise);
 }
 
-static bool read_windows(ModelConfig *config, Settings settings) {
-    if (!read_switch(settings, config->family->sliding) || !settings_has(settings, "sliding_window"))
-        return !*settings.error;
-    int window = settings_count(settings, "sliding_window", REQUIRED, 1, INT32_MAX);
-    int first_sliding = settings_count(settings, "max_window_layers", 0, 0, INT32_MAX);
-    json_t *kinds = json_object_get(settings.object, "layer_types");
-    for (int layer = 0; layer < config->layers && !*settings.error; layer++) {
-        const char *kind = json_is_array(kinds)     ? json_string_value(json_array_get(kinds, layer))
-                           : layer >= first_sliding ? "sliding_attention"
-                                                    : "full_attention";
-        if (g_strcmp0(kind, "sliding_attention") == 0)
-            config->windows[layer] = window;
-        else if (g_strcmp0(kind, "full_attention") != 0)
-            return fail_input(settings.error, "layer_types: layer %d has the unsupported type \"%s\"", layer,
-                              kind ? kind : "");
+static bool read_delta(ModelConfig *config, Settings settings) {
+    DeltaRule *rule = &config->delta;
+    rule->key_heads = settings_count(settings, "linear_num_key_heads", REQUIRED, 1, HEADS_MAX);
+    rule->value_heads = settings_count(settings, "linear_num_value_heads", REQUIRED, 1, HEADS_MAX);
+    rule->key_size = settings_count(settings, "linear_key_head_dim", REQUIRED, 8, DELTA_SIZE_MAX);
+    rule->value_size = settings_count(settings, "linear_value_head_dim", REQUIRED, 8, DELTA_SIZE_MAX);
+    rule->taps = settings_count(settings, "linear_conv_kernel_dim", REQUIRED, 1, DELTA_TAPS_MAX);
+    rule->norm_epsilon = config->norm_epsilon;
+    if (*settings.error)
+        return false;
+    if (rule->value_heads % rule->key_heads)
+        return fail_input(settings.error, "%d linear value heads cannot share %d key heads evenly", rule->value_heads,
+                          rule->key_heads);
+    if (rule->key_size % 8 || rule->value_size % 8)
+        return fail_input(settings.error,
+                          "linear_key_head_dim and linear_value_head_dim must be multiples of 8, not %d and %d",
+                          rule->key_size, rule->value_size);
+    return true;
+}
+
+// A family's layers have full attention or one other kind.
+static bool read_layers(ModelConfig *config, Settings settings) {
+    const Family *family = config->family;
+    int layers = settings_count(settings, "num_hidden_layers", REQUIRED, 1, LAYERS_MAX);
+    bool slides =
+        read_switch(settings, family->sliding) && (family->local_theta_key || settings_has(settings, "sliding_window"));
+    const char *other = slides ? "sliding_attention" : family_has_delta(family) ? "linear_attention" : NULL;
+    int window = slides ? settings_count(settings, "sliding_window", REQUIRED, 1, INT32_MAX) : 0;
+    int first_other = slides ? settings_count(settings, "max_window_layers", 0, 0, INT32_MAX) : layers;
+    int interval = family->interval_key ? settings_count(settings, family->interval_key, REQUIRED, 1, INT32_MAX) : 0;
+    json_t *kinds = other ? json_object_get(settings.object, "layer_types") : NULL;
+    for (int layer = 0; layer < layers && !*settings.error; layer++) {
+        bool full = interval ? (layer + 1) % interval == 0 : layer < first_other;
+        if (json_is_array(kinds)) {
+            const char *kind = json_string_value(json_array_get(kinds, layer));
+            full = g_strcmp0(kind, "full_attention") == 0;
+            if (!kind)
+                return fail_input(settings.error, "layer_types names no type for layer %d", layer);
+            if (!full && !g_str_equal(kind, other))
+                return fail_input(settings.error, "layer_types: layer %d has the unsupported type \"%s\"", layer, kind);
+        }
+        config_add_layer(config, full || slides, full ? 0 : window);
     }
-    return !*settings.error;
+    return !*settings.error &&
+           (config->cached_count || fail_input(settings.error, "no layer has full attention, so there is no KV cache"));
 }
 
 static void copy_if_absent(json_t *to, const char *to_key, json_t *from, const char *from_key) {
@@ -71,15 +98,27 @@ static void copy_if_absent(json_t *to, const char *to_key, json_t *from, const c
         json_object_set(to, to_key, json_object_get(from, from_key));
 }
 
-// Older files have rope_scaling beside separate keys; newer ones have all in rope_parameters.
-static json_t *gather_rope_parameters(const Family *family, json_t *file) {
-    json_t *scaling = json_object_get(file, "rope_scaling"), *parameters = json_object();
-    json_object_update(parameters, json_object_size(scaling) ? scaling : json_object_get(file, "rope_parameters"));
-    copy_if_absent(parameters, "rope_theta", file, family->theta_key);
+// Older files have rope_scaling beside separate keys; newer ones have all in rope_parameters, and there by the type of
+// layer if the types differ. rope_scaling is for the global RoPE alone.
+static void read_rotary(Rotary *rotary, const ModelConfig *config, Settings settings, bool local, json_t *override) {
+    const Family *family = config->family;
+    json_t *file = settings.object, *newer = json_object_get(file, "rope_parameters");
+    json_t *scaling = local ? NULL : json_object_get(file, "rope_scaling");
+    g_autoptr(json_t) parameters = json_object();
+    if (family->local_theta_key)
+        json_object_update(parameters, json_object_get(newer, local ? "sliding_attention" : "full_attention"));
+    else if (!json_object_size(scaling))
+        json_object_update(parameters, newer);
+    json_object_update(parameters, scaling);
+    json_object_update(parameters, override);
+    copy_if_absent(parameters, "rope_theta", file, local ? family->local_theta_key : family->theta_key);
     copy_if_absent(parameters, "partial_rotary_factor", file, family->rotary_share_key);
     if (!family->rotary_share_key)
         json_object_del(parameters, "partial_rotary_factor");
-    return parameters;
+    int length = settings_count(settings, "max_position_embeddings", REQUIRED, 1, INT32_MAX);
+    rotary_read(rotary, (Settings){parameters, settings.error}, config->head_size, length);
+    if (family->length_includes_scaling && !override)
+        rotary->longest = length;
 }
 
 static json_t *parse_rope_scaling(const char *text, GError **error) {
@@ -96,34 +135,54 @@ static json_t *parse_rope_scaling(const char *text, GError **error) {
     return NULL;
 }
 
-static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_override) {
-    if (!settings_has(settings, "model_type"))
-        return fail_input(settings.error, "model_type is missing");
-    const Family *family = family_find(json_member_text(settings.object, "model_type", ""), settings.error);
-    if (!family)
-        return false;
-    if (settings_has(settings, "quantization_config"))
-        return fail_input(
-            settings.error, "the weights are quantized (%s); use the model's bf16, fp16 or fp32 checkpoint",
-            json_member_text(json_object_get(settings.object, "quantization_config"), "quant_method", "unnamed"));
+static bool check_supported(const Family *family, Settings settings) {
+    g_autoptr(json_t) supported = family->supported ? json_loads(family->supported, 0, NULL) : NULL;
+    const char *key;
+    json_t *values;
+    json_object_foreach(supported, key, values)
+        settings_require_one_of(settings, key, values);
+    return !*settings.error;
+}
+
+static bool read_language_model(ModelConfig *config, Settings settings, json_t *rope_override) {
+    const Family *family = config->family;
     json_object_update_missing_new(settings.object, json_loads(family->defaults, 0, NULL));
-    *config = (ModelConfig){.family = family};
-    if (!read_sizes(config, settings) || !read_activation(config, settings) || !read_windows(config, settings))
-        return false;
-    for (int layers = config->layers, layer = config->layers = 0; layer < layers; layer++)
-        config_add_layer(config, true, config->windows[layer]);
     config->norm_epsilon = settings_number(settings, family->epsilon_key, REQUIRED);
+    if (!check_supported(family, settings) || !read_sizes(config, settings) || !read_activation(config, settings) ||
+        !read_layers(config, settings) || (family_has_delta(family) && !read_delta(config, settings)) ||
+        !fp8_read_config(&config->fp8_block, json_object_get(settings.object, "quantization_config"), settings.error))
+        return false;
+    config->attention_scale =
+        1 / sqrtf(family->score_scale_key ? settings_number(settings, family->score_scale_key, REQUIRED)
+                                          : config->head_size);
+    config->embedding_scale = family->scaled_embedding ? sqrtf((float)config->width) : 1;
     config->qkv_bias = read_switch(settings, family->qkv_bias);
     config->out_bias = read_switch(settings, family->out_bias);
     config->mlp_bias = read_switch(settings, family->mlp_bias);
     config->parallel_residual = read_switch(settings, family->parallel_residual);
-    config->tied_head = settings_switch(settings, "tie_word_embeddings", false);
-
-    g_autoptr(json_t) rope = gather_rope_parameters(family, settings.object);
-    json_object_update(rope, rope_override);
-    rotary_read(&config->rotary, (Settings){rope, settings.error}, config->head_size,
-                settings_count(settings, "max_position_embeddings", REQUIRED, 1, INT32_MAX));
+    config->tied_head |= settings_switch(settings, "tie_word_embeddings", false);
+    read_rotary(&config->rotary, config, settings, false, rope_override);
+    if (family->local_theta_key)
+        read_rotary(&config->local_rotary, config, settings, true, NULL);
     return !*settings.error;
+}
+
+static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_override) {
+    if (!settings_has(settings, "model_type"))
+        return fail_input(settings.error, "model_type is missing");
+    const char *type = json_member_text(settings.object, "model_type", "");
+    *config = (ModelConfig){.family = family_find(type, settings.error)};
+    if (!config->family)
+        return false;
+    if (g_str_equal(type, config->family->model_type))
+        return read_language_model(config, settings, rope_override);
+    json_t *text = json_object_get(settings.object, "text_config");
+    if (!json_is_object(text))
+        return fail_input(settings.error, "text_config is missing, which a %s model needs", type);
+    config->tied_head = settings_switch(settings, "tie_word_embeddings", false);
+    if (settings_has(settings, "quantization_config"))
+        json_object_set(text, "quantization_config", json_object_get(settings.object, "quantization_config"));
+    return read_language_model(config, (Settings){text, settings.error}, rope_override);
 }
 
 bool config_read(ModelConfig *config, const char *path, const char *rope_scaling, GError **error) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "kernels/math/activation.h"
+#include "kernels/math/delta.h"
 #include "model/family.h"
+#include "model/fp8.h"
 #include "model/rotary.h"
 
 enum { LAYERS_MAX = 1024, HEADS_MAX = 4096 };
@@ -14,15 +16,21 @@ typedef struct {
     int windows[LAYERS_MAX]; // each layer's sliding window, or 0
     // The layers that cache keys and values: their count, their numbers, and each layer's place among them or -1.
     int cached_count, cached_layers[LAYERS_MAX], cached_places[LAYERS_MAX];
-    float norm_epsilon;
+    DeltaRule delta; // the shape of the other layers, without weights
+    float norm_epsilon, attention_scale, embedding_scale;
     Activation activation;
     bool qkv_bias, out_bias, mlp_bias, parallel_residual, tied_head;
     Rotary rotary;
     Rotary local_rotary; // of the sliding layers; of size 0 unless they have their own
+    BlockShape fp8_block;
 } ModelConfig;
 
 static inline bool config_layer_is_cached(const ModelConfig *config, int layer) {
     return config->cached_places[layer] >= 0;
+}
+
+static inline bool config_has_delta(const ModelConfig *config) {
+    return config->cached_count < config->layers;
 }
 
 // Adds a layer after those that are there.

@@ -3,107 +3,142 @@
 // Keeps the first error, and does nothing after it.
 typedef struct {
     const Checkpoint *checkpoint;
+    const ModelConfig *config;
     const char *prefix;
     GError **error;
 } Binder;
 
-static Matrix find(Binder binder, const char *name, const char *suffix, int64_t rows, int64_t cols) {
+// Takes over `shape`.
+static Matrix find(Binder binder, const char *name, const char *suffix, json_t *shape) {
     g_autofree char *full = g_strconcat(binder.prefix, name, suffix, NULL);
     Matrix view = {0};
     if (!*binder.error)
-        checkpoint_tensor(binder.checkpoint, &view, full, rows, cols, binder.error);
+        checkpoint_shaped_tensor(binder.checkpoint, &view, full, shape, binder.error);
+    json_decref(shape);
     return view;
 }
 
-static void append(GArray **views, Matrix view) {
-    if (!*views)
-        *views = g_array_new(FALSE, FALSE, sizeof view);
-    g_array_append_val(*views, view);
+static Matrix find_vector(Binder binder, const char *name, const char *suffix, int64_t size) {
+    return find(binder, name, suffix, checkpoint_shape(0, size));
 }
 
-// `rows` is 0 for a norm.
-static void bind(Binder binder, Tensors *tensors, const char *name, int64_t rows, int64_t cols, bool with_bias) {
-    if (!name)
+static NormTensors find_norm(Binder binder, const char *name, int size) {
+    NormTensors norm = {0};
+    if (name)
+        norm.weight = find_vector(binder, name, ".weight", size);
+    if (name && binder.config->family->centred_norms)
+        norm.bias = find_vector(binder, name, ".bias", size);
+    return norm;
+}
+
+static void add_module(Binder binder, Product *product, const char *name, int64_t rows, int64_t cols, bool with_bias) {
+    if (!name || *binder.error)
         return;
-    append(&tensors->weights, find(binder, name, ".weight", rows, cols));
+    Module *module = &product->modules[product->count++];
+    g_autofree char *full = g_strconcat(binder.prefix, name, ".weight", NULL);
+    module->weights = matrix_dense(NULL, TYPE_F32, rows, cols);
+    if (fp8_is_used(binder.checkpoint, full))
+        fp8_find(&module->fp8, binder.checkpoint, full, rows, cols, binder.config->fp8_block, binder.error);
+    else
+        checkpoint_tensor(binder.checkpoint, &module->weights, full, rows, cols, binder.error);
     if (with_bias)
-        append(&tensors->biases, find(binder, name, ".bias", 0, rows ? rows : cols));
+        module->bias = find_vector(binder, name, ".bias", rows);
 }
 
-static void bind_fused_by_head(Binder binder, Tensors *tensors, const char *name, const ModelConfig *config) {
-    int size = config->head_size, rows = 3 * config->heads * size;
-    Matrix weight = find(binder, name, ".weight", rows, config->width);
-    Matrix bias = config->qkv_bias ? find(binder, name, ".bias", 0, rows) : (Matrix){0};
-    for (int role = 0; role < 3 && !*binder.error; role++)
-        for (int first = role * size; first < rows; first += 3 * size) {
-            append(&tensors->weights, matrix_rows(weight, first, size));
-            if (config->qkv_bias)
-                append(&tensors->biases, matrix_cols(bias, first, size));
-        }
+static void bind_attention(Binder binder, LayerTensors *layer) {
+    const ModelConfig *config = binder.config;
+    const TensorNames *names = &config->family->names;
+    BranchTensors *mixer = &layer->branches[BRANCH_MIXER];
+    int size = config->head_size, queries = config->heads * size, keys = config->kv_heads * size;
+    int roles = names->fused_by_head ? 3 : config->family->gated_attention ? 2 : 1;
+    add_module(binder, &mixer->in, names->fused_by_head ? names->fused_by_head : names->query, roles * queries,
+               config->width, config->qkv_bias);
+    mixer->in.modules[0].roles = roles > 1 ? roles : 0;
+    mixer->in.modules[0].role_rows = size;
+    add_module(binder, &mixer->in, names->key, keys, config->width, config->qkv_bias);
+    add_module(binder, &mixer->in, names->value, keys, config->width, config->qkv_bias);
+    add_module(binder, &mixer->out, names->attention_out, config->width, queries, config->out_bias);
+    layer->query_norm = find_norm(binder, names->query_norm, size);
+    layer->key_norm = find_norm(binder, names->key_norm, size);
 }
 
-static void bind_layer(Binder binder, Tensors parts[PART_COUNT], const ModelConfig *config) {
-    const Family *family = config->family;
-    const TensorNames *names = family->names;
-    int width = config->width, queries = config->heads * config->head_size, keys = config->kv_heads * config->head_size;
-    bind(binder, &parts[PART_ATTENTION_NORM], names->attention_norm, 0, width, family->centred_norms);
-    if (names->fused_by_head)
-        bind_fused_by_head(binder, &parts[PART_QKV], names->fused_by_head, config);
-    bind(binder, &parts[PART_QKV], names->query, queries, width, config->qkv_bias);
-    bind(binder, &parts[PART_QKV], names->key, keys, width, config->qkv_bias);
-    bind(binder, &parts[PART_QKV], names->value, keys, width, config->qkv_bias);
-    bind(binder, &parts[PART_QUERY_NORM], family->query_norm, 0, config->head_size, false);
-    bind(binder, &parts[PART_KEY_NORM], family->key_norm, 0, config->head_size, false);
-    bind(binder, &parts[PART_ATTENTION_OUT], names->attention_out, width, queries, config->out_bias);
-    bind(binder, &parts[PART_MLP_NORM], names->mlp_norm, 0, width, family->centred_norms);
-    bind(binder, &parts[PART_MLP_IN], names->gate, config->mlp_width, width, config->mlp_bias);
-    bind(binder, &parts[PART_MLP_IN], names->up, config->mlp_width, width, config->mlp_bias);
-    bind(binder, &parts[PART_MLP_OUT], names->down, width, config->mlp_width, config->mlp_bias);
+static void bind_delta(Binder binder, LayerTensors *layer) {
+    const DeltaRule *rule = &binder.config->delta;
+    const TensorNames *names = &binder.config->family->names;
+    BranchTensors *mixer = &layer->branches[BRANCH_MIXER];
+    int width = binder.config->width, heads = rule->value_heads, values = heads * rule->value_size;
+    const int rows[] = {delta_channels(rule), values, heads, heads};
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
+        add_module(binder, &mixer->in, names->delta.in[i], rows[i], width, false);
+    add_module(binder, &mixer->out, names->delta.out, width, values, false);
+    layer->delta.filter = find(binder, names->delta.filter, ".weight", json_pack("[iii]", rows[0], 1, rule->taps));
+    layer->delta.decay_log = find_vector(binder, names->delta.decay_log, "", heads);
+    layer->delta.decay_bias = find_vector(binder, names->delta.decay_bias, "", heads);
+    layer->delta.norm_weight = find_vector(binder, names->delta.norm, ".weight", rule->value_size);
+}
+
+static void bind_layer(Binder binder, LayerTensors *layer, int index) {
+    const ModelConfig *config = binder.config;
+    const TensorNames *names = &config->family->names;
+    BranchTensors *mixer = &layer->branches[BRANCH_MIXER], *mlp = &layer->branches[BRANCH_MLP];
+    g_autofree char *prefix = g_strdup_printf("%slayers.%d.", binder.prefix, index);
+    binder.prefix = prefix;
+    mixer->norm = find_norm(binder, names->mixer_norm, config->width);
+    mixer->post_norm = find_norm(binder, names->mixer_post_norm, config->width);
+    (config_layer_is_cached(config, index) ? bind_attention : bind_delta)(binder, layer);
+    mlp->norm = find_norm(binder, names->mlp_norm, config->width);
+    mlp->post_norm = find_norm(binder, names->mlp_post_norm, config->width);
+    add_module(binder, &mlp->in, names->gate, config->mlp_width, config->width, config->mlp_bias);
+    add_module(binder, &mlp->in, names->up, config->mlp_width, config->width, config->mlp_bias);
+    add_module(binder, &mlp->out, names->down, config->width, config->mlp_width, config->mlp_bias);
+}
+
+// The first one if the checkpoint fits none, so that the error names the usual tensors.
+static const Layout *find_layout(const Checkpoint *checkpoint, const TensorNames *names) {
+    for (const Layout *layout = names->layouts; layout->body; layout++) {
+        g_autofree char *name = g_strconcat(layout->body, names->final_norm, ".weight", NULL);
+        if (checkpoint_has(checkpoint, name))
+            return layout;
+    }
+    return names->layouts;
 }
 
 // A checkpoint with tied matrices holds one of the two, or both.
-static Matrix find_vocabulary_matrix(Binder binder, const ModelConfig *config, const char *name, const char *twin) {
-    g_autofree char *own = g_strconcat(name, ".weight", NULL), *other = g_strconcat(twin, ".weight", NULL);
+static Matrix find_vocabulary_matrix(Binder binder, const char *own, const char *twin) {
+    const ModelConfig *config = binder.config;
     bool borrowed =
-        config->tied_head && !checkpoint_has(binder.checkpoint, own) && checkpoint_has(binder.checkpoint, other);
-    return find(binder, borrowed ? other : own, "", config->vocabulary, config->width);
+        config->tied_head && !checkpoint_has(binder.checkpoint, own) && checkpoint_has(binder.checkpoint, twin);
+    binder.prefix = "";
+    return find(binder, borrowed ? twin : own, "", checkpoint_shape(config->vocabulary, config->width));
 }
 
 Model *model_open(const char *folder, const ModelConfig *config, GError **error) {
     g_autoptr(Model) model = g_new0(Model, 1);
     model->config = *config;
-    model->layers = g_malloc0_n(config->layers, sizeof *model->layers);
+    model->layers = g_new0(LayerTensors, config->layers);
     model->checkpoint = checkpoint_open(folder, error);
     if (!model->checkpoint)
         return NULL;
-    const TensorNames *names = config->family->names;
+    const TensorNames *names = &config->family->names;
+    const Layout *layout = find_layout(model->checkpoint, names);
     GError *cause = NULL;
-    Binder binder = {model->checkpoint, "", &cause};
-    model->embedding = find_vocabulary_matrix(binder, config, names->embedding, names->head);
-    model->head = find_vocabulary_matrix(binder, config, names->head, names->embedding);
-    bind(binder, &model->final_norm, names->final_norm, 0, config->width, config->family->centred_norms);
-    for (int layer = 0; layer < config->layers; layer++) {
-        g_autofree char *prefix = g_strdup_printf("%s.%d.", names->layers, layer);
-        bind_layer((Binder){model->checkpoint, prefix, &cause}, model->layers[layer], config);
-    }
+    Binder binder = {model->checkpoint, config, layout->body, &cause};
+    g_autofree char *embedding = g_strconcat(layout->body, names->embedding, ".weight", NULL);
+    g_autofree char *head = g_strconcat(layout->head, ".weight", NULL);
+    model->embedding = find_vocabulary_matrix(binder, embedding, head);
+    model->head = find_vocabulary_matrix(binder, head, embedding);
+    model->final_norm = find_norm(binder, names->final_norm, config->width);
+    for (int layer = 0; layer < config->layers; layer++)
+        bind_layer(binder, &model->layers[layer], layer);
     if (!cause)
         return g_steal_pointer(&model);
     g_propagate_error(error, cause);
     return NULL;
 }
 
-static void tensors_clear(Tensors *tensors) {
-    g_clear_pointer(&tensors->weights, g_array_unref);
-    g_clear_pointer(&tensors->biases, g_array_unref);
-}
-
 void model_close(Model *model) {
     if (!model)
         return;
-    for (int layer = 0; layer < model->config.layers; layer++)
-        for (LayerPart part = 0; part < PART_COUNT; part++)
-            tensors_clear(&model->layers[layer][part]);
-    tensors_clear(&model->final_norm);
     checkpoint_close(model->checkpoint);
     g_free(model->layers);
     g_free(model);
@@ -111,11 +146,8 @@ void model_close(Model *model) {
 
 int64_t model_product_values(const Model *model) {
     int64_t values = model->head.rows * model->head.cols;
-    for (int layer = 0; layer < model->config.layers; layer++)
-        for (LayerPart part = PART_FIRST_PRODUCT; part < PART_COUNT; part++) {
-            GArray *views = model->layers[layer][part].weights;
-            for (guint i = 0; i < views->len; i++)
-                values += g_array_index(views, Matrix, i).rows * g_array_index(views, Matrix, i).cols;
-        }
+    for (const LayerTensors *layer = model->layers; layer < model->layers + model->config.layers; layer++)
+        for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
+            values += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
     return values;
 }

@@ -1,34 +1,39 @@
-// A model's tensors on the host, checked against its configuration and sorted by their use.
+// A model's tensors on the host, checked against its configuration and sorted by their use. All are views into the
+// checkpoint; one that the model lacks has no data.
 #pragma once
 
-#include "model/checkpoint.h"
 #include "model/config.h"
+#include "model/product.h"
 
-// Views into the checkpoint, to be stacked. A norm's weight is a single row.
 typedef struct {
-    GArray *weights; // of Matrix; NULL if the model lacks this part
-    GArray *biases;  // of Matrix, each a single row; NULL if there are none
-} Tensors;
+    Matrix weight, bias; // single rows
+} NormTensors;
 
-typedef enum {
-    PART_ATTENTION_NORM,
-    PART_QUERY_NORM,
-    PART_KEY_NORM,
-    PART_MLP_NORM,
-    PART_QKV, // all queries, then all keys, then all values
-    PART_ATTENTION_OUT,
-    PART_MLP_IN, // the gate, if there is one, then up
-    PART_MLP_OUT,
-    PART_COUNT,
-    PART_FIRST_PRODUCT = PART_QKV,
-} LayerPart;
+// A layer adds two branches to the residual: a mixer, which is attention or a DeltaNet, and an MLP.
+typedef enum { BRANCH_MIXER, BRANCH_MLP, BRANCH_COUNT } Branch;
+
+// `in` gives attention all queries, then any gates, all keys and all values; an MLP its gate, if it has one, then up;
+// and a DeltaNet what math/delta.h lists.
+typedef struct {
+    NormTensors norm, post_norm;
+    Product in, out;
+} BranchTensors;
+
+typedef struct {
+    BranchTensors branches[BRANCH_COUNT];
+    NormTensors query_norm, key_norm;
+    struct {
+        Matrix filter, decay_log, decay_bias, norm_weight;
+    } delta;
+} LayerTensors;
 
 typedef struct {
     ModelConfig config;
+    WeightStorage storage; // native, unless it is set before the first engine opens
     Checkpoint *checkpoint;
     Matrix embedding, head; // [vocabulary, width]
-    Tensors final_norm;
-    Tensors (*layers)[PART_COUNT];
+    NormTensors final_norm;
+    LayerTensors *layers;
 } Model;
 
 Model *model_open(const char *folder, const ModelConfig *config, GError **error);

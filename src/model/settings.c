@@ -42,3 +42,18 @@ bool settings_switch(Settings settings, const char *key, bool otherwise) {
         refuse(settings, key, "true or false");
     return json_is_true(value);
 }
+
+void settings_require_one_of(Settings settings, const char *key, json_t *supported) {
+    if (!settings_has(settings, key) || json_list_has(supported, json_object_get(settings.object, key)))
+        return;
+    g_autofree char *first = json_dumps(json_array_get(supported, 0), JSON_ENCODE_ANY);
+    g_autofree char *wanted = g_strdup_printf("%s; kvcal supports nothing else", first ? first : "null");
+    refuse(settings, key, wanted);
+}
+
+bool json_list_has(json_t *list, json_t *value) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_array_get(list, i), value))
+            return true;
+    return false;
+}

@@ -20,3 +20,8 @@ double settings_number(Settings settings, const char *key, double otherwise);
 
 int settings_count(Settings settings, const char *key, double otherwise, int lowest, int highest);
 bool settings_switch(Settings settings, const char *key, bool otherwise);
+
+// Refuses a value that is not in `supported`, a JSON array.
+void settings_require_one_of(Settings settings, const char *key, json_t *supported);
+
+bool json_list_has(json_t *list, json_t *value);

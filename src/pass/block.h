@@ -1,5 +1,5 @@
-// A transformer block in two halves, cut at the cache, so that one projection can serve several arms; and the same
-// halves backwards.
+// A layer in two halves, cut at the cache, so that one projection can serve several arms; and the same halves
+// backwards. A layer without a cache does all its work in the second half.
 #pragma once
 
 #include "pass/storage.h"
@@ -7,14 +7,19 @@
 // Fills the pass's queries and exact keys and values.
 void block_project(Pass *pass, const LayerWeights *layer, Matrix residual);
 
-// Stores those keys and values as the arm does, then adds attention and the MLP to the rows from `first_row` on.
+// Stores those keys and values as the arm does, then adds the mixer and the MLP to the residual. Its rows before
+// `first_row` are of no use afterwards.
 void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row);
 
 // Gradients, each named for what it is the gradient of.
 typedef struct {
     Matrix residual;
     AttentionGradients attention;
-    Matrix narrow_residual, normed, mlp_activated, mlp_hidden, projected, narrow_projected; // [chunk rows, ...]
+    Matrix gated; // attention.out is its right half
+    Matrix delta_out, delta_in;
+    void *delta_work;
+    Matrix normed, mlp_activated, projected; // [chunk rows, ...]
+    Matrix narrow_residual, narrow;          // the same, as operands; the second is for pass_scratch
 } Gradients;
 
 Gradients block_new_gradients(Pass *pass);

@@ -41,10 +41,14 @@ static void add_head_buffers(Work *work, uint64_t key) {
     work->keys = arena_upload(&pass->arena, keys, pass->rows * sizeof *keys);
 }
 
+// No cell lies before it, so the backward pass ends there.
+static int lowest_layer(const Pass *pass) {
+    return pass->config->cached_layers[0];
+}
+
 static bool prepare(Work *work, const Arm *arm, const Capture *capture, GError **error) {
     Pass *pass = &work->pass;
     int layers = pass->config->layers;
-    size_t layer_bytes = pass->arena.bytes; // a little more than one layer's activations
     work->arm = storage_add_arm(pass, arm);
     work->residual = pass_new_residual(pass);
     work->gradients = block_new_gradients(pass);
@@ -53,12 +57,16 @@ static bool prepare(Work *work, const Arm *arm, const Capture *capture, GError *
     work->host_vectors = work->host_gradients = pass->now.exact[SIDE_KEYS];
     work->host_vectors.data = arena_on_host(&pass->arena, matrix_bytes(work->host_vectors));
     work->host_gradients.data = arena_on_host(&pass->arena, matrix_bytes(work->host_gradients));
-    if (pass->arena.bytes + (layers - 1) * layer_bytes > engine_spare_bytes(pass->engine))
+    Pass counting = *pass;
+    counting.arena.exhausted = true; // so it only counts bytes
+    for (int layer = lowest_layer(pass) + 1; layer < layers; layer++)
+        pass_new_activations(&counting, layer);
+    if (counting.arena.bytes > engine_spare_bytes(pass->engine))
         return pass_check(pass, error) &&
                spill_open(&work->inputs, layers * matrix_bytes(work->residual), capture->scratch, error);
     work->kept = arena_on_host(&pass->arena, layers * sizeof *work->kept);
     for (int layer = 0; layer < layers; layer++)
-        work->kept[layer] = layer ? pass_new_activations(pass, true) : pass->now;
+        work->kept[layer] = layer > lowest_layer(pass) ? pass_new_activations(pass, layer) : pass->now;
     return pass_check(pass, error);
 }
 
@@ -77,7 +85,7 @@ static bool run_forward(Work *work, GError **error) {
             return false;
         if (work->kept)
             pass->now = work->kept[layer];
-        else
+        else if (layer >= lowest_layer(pass))
             pass->device->ops.download(pass->device, work->inputs.data + layer * bytes, work->residual.data, bytes);
         run_block(work, weights);
         pass_report(pass, 0.35 * (layer + 1) / pass->config->layers);
@@ -129,7 +137,7 @@ static void hand_over(Work *work, const Capture *capture, int layer, double grad
 static bool run_backward(Work *work, Price *prices, const Capture *capture, double gradient_scale, GError **error) {
     Pass *pass = &work->pass;
     size_t bytes = matrix_bytes(work->residual);
-    for (int layers = pass->config->layers, layer = layers - 1; layer >= 0; layer--) {
+    for (int layers = pass->config->layers, layer = layers - 1; layer >= lowest_layer(pass); layer--) {
         const LayerWeights *weights = engine_layer(pass->engine, layer, true, error);
         if (!weights)
             return false;
@@ -140,9 +148,11 @@ static bool run_backward(Work *work, Price *prices, const Capture *capture, doub
             run_block(work, weights);
         }
         block_finish_backward(pass, weights, work->arm, &work->gradients);
-        meter_layer(&work->meter, prices, layer, &work->gradients.attention, capture->spared.sinks);
-        hand_over(work, capture, layer, gradient_scale);
-        if (layer > 0)
+        if (config_layer_is_cached(pass->config, layer)) {
+            meter_layer(&work->meter, prices, layer, &work->gradients.attention, capture->spared.sinks);
+            hand_over(work, capture, layer, gradient_scale);
+        }
+        if (layer > lowest_layer(pass))
             block_project_backward(pass, weights, &work->gradients);
         pass_report(pass, 1 - 0.5 * layer / layers);
     }

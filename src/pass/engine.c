@@ -32,27 +32,49 @@ void engine_close(Engine *engine) {
     g_free(engine);
 }
 
-static const float *load_vector(Arena *arena, const GArray *rows) {
-    if (!rows)
-        return NULL;
+// The values of all parts in a row, each plus `shift`. NULL if there are none.
+static const float *load_values(Arena *arena, const Matrix *parts, guint count, float shift) {
     g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(float));
-    for (guint i = 0; i < rows->len; i++)
-        for (int64_t col = 0; col < g_array_index(rows, Matrix, i).cols; col++) {
-            float value = matrix_get(g_array_index(rows, Matrix, i), 0, col);
+    for (guint part = 0; part < count; part++)
+        for (int64_t i = 0; i < parts[part].rows * parts[part].cols; i++) {
+            float value = number_load(parts[part].data, parts[part].type, i) + shift;
             g_array_append_val(values, value);
         }
-    return arena_upload(arena, values->data, values->len * sizeof(float));
+    return values->len ? arena_upload(arena, values->data, values->len * sizeof(float)) : NULL;
 }
 
-static Norm load_norm(Arena *arena, Tensors tensors, const ModelConfig *config) {
-    return (Norm){load_vector(arena, tensors.weights), load_vector(arena, tensors.biases), config->norm_epsilon,
-                  config->family->centred_norms};
+static const float *load_vector(Arena *arena, Matrix tensor) {
+    return load_values(arena, &tensor, 1, 0);
 }
 
-static Linear load_linear(Arena *arena, Tensors tensors, NumberType type) {
+static Norm load_norm(Arena *arena, NormTensors tensors, const ModelConfig *config) {
+    return (Norm){load_values(arena, &tensors.weight, 1, config->family->norms_add_one ? 1 : 0),
+                  load_vector(arena, tensors.bias), config->norm_epsilon, config->family->centred_norms};
+}
+
+static Linear load_linear(Arena *arena, const Product *product, const Engine *engine) {
+    g_auto(Stack) stack = product_read(product, engine->model->storage, engine->type);
     return (Linear){.weights =
-                        arena_pack(arena, (const Matrix *)tensors.weights->data, (int)tensors.weights->len, type),
-                    .bias = load_vector(arena, tensors.biases)};
+                        arena_pack(arena, (const Matrix *)stack.weights->data, (int)stack.weights->len, engine->type),
+                    .bias = load_values(arena, (const Matrix *)stack.biases->data, stack.biases->len, 0)};
+}
+
+static void load_layer(LayerWeights *weights, const LayerTensors *tensors, const Engine *engine) {
+    const ModelConfig *config = &engine->model->config;
+    Arena *arena = &weights->arena;
+    for (Branch branch = 0; branch < BRANCH_COUNT; branch++) {
+        const BranchTensors *from = &tensors->branches[branch];
+        weights->branches[branch] =
+            (BranchWeights){load_norm(arena, from->norm, config), load_norm(arena, from->post_norm, config),
+                            load_linear(arena, &from->in, engine), load_linear(arena, &from->out, engine)};
+    }
+    weights->query_norm = load_norm(arena, tensors->query_norm, config).weight;
+    weights->key_norm = load_norm(arena, tensors->key_norm, config).weight;
+    weights->delta = config->delta;
+    weights->delta.filter = load_vector(arena, tensors->delta.filter);
+    weights->delta.decay_log = load_vector(arena, tensors->delta.decay_log);
+    weights->delta.decay_bias = load_vector(arena, tensors->delta.decay_bias);
+    weights->delta.norm_weight = load_vector(arena, tensors->delta.norm_weight);
 }
 
 static void load_transposed(Arena *arena, Linear *linear) {
@@ -74,20 +96,13 @@ const LayerWeights *engine_layer(Engine *engine, int layer, bool backward, GErro
     LayerWeights *weights = &engine->layers[layer];
     Arena *arena = &weights->arena;
     if (start_loading(engine, arena)) {
-        const Tensors *parts = engine->model->layers[layer];
         weights->index = layer;
-        weights->attention_norm = load_norm(arena, parts[PART_ATTENTION_NORM], &engine->model->config);
-        weights->mlp_norm = load_norm(arena, parts[PART_MLP_NORM], &engine->model->config);
-        weights->query_norm = load_vector(arena, parts[PART_QUERY_NORM].weights);
-        weights->key_norm = load_vector(arena, parts[PART_KEY_NORM].weights);
-        weights->qkv = load_linear(arena, parts[PART_QKV], engine->type);
-        weights->attention_out = load_linear(arena, parts[PART_ATTENTION_OUT], engine->type);
-        weights->mlp_in = load_linear(arena, parts[PART_MLP_IN], engine->type);
-        weights->mlp_out = load_linear(arena, parts[PART_MLP_OUT], engine->type);
+        load_layer(weights, &engine->model->layers[layer], engine);
     }
-    Linear *linears[] = {&weights->qkv, &weights->attention_out, &weights->mlp_in, &weights->mlp_out};
-    for (size_t i = 0; backward && i < G_N_ELEMENTS(linears); i++)
-        load_transposed(arena, linears[i]);
+    for (Branch branch = 0; backward && branch < BRANCH_COUNT; branch++) {
+        load_transposed(arena, &weights->branches[branch].in);
+        load_transposed(arena, &weights->branches[branch].out);
+    }
     return arena_check(arena, "a layer's weights", error) ? weights : NULL;
 }
 

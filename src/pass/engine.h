@@ -15,11 +15,16 @@ static inline void linear_apply(Device *device, Matrix out, Matrix in, const Lin
 }
 
 typedef struct {
+    Norm norm, post_norm; // the second may have no weight
+    Linear in, out;
+} BranchWeights;
+
+typedef struct {
     Arena arena;
     int index;
-    Norm attention_norm, mlp_norm;
+    BranchWeights branches[BRANCH_COUNT];
     const float *query_norm, *key_norm;
-    Linear qkv, attention_out, mlp_in, mlp_out;
+    DeltaRule delta; // of a layer without a cache
 } LayerWeights;
 
 typedef struct {

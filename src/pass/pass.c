@@ -19,28 +19,83 @@ Matrix pass_new_side(Pass *pass, NumberType type) {
     return arena_matrix(&pass->arena, type, pass->rows, pass->config->kv_heads * pass->config->head_size);
 }
 
-Activations pass_new_activations(Pass *pass, bool for_backward) {
+Matrix pass_new_attended(Pass *pass, Matrix *gated) {
+    int64_t cols = pass->config->heads * pass->config->head_size;
+    if (!pass->config->family->gated_attention)
+        return arena_matrix(&pass->arena, pass->engine->type, pass->rows, cols);
+    *gated = arena_matrix(&pass->arena, pass->engine->type, pass->rows, 2 * cols);
+    return matrix_cols(*gated, cols, cols);
+}
+
+static void add_attention_activations(Activations *made, Pass *pass, bool for_backward) {
     const ModelConfig *config = pass->config;
     Arena *arena = &pass->arena;
-    NumberType type = pass->engine->type;
-    Activations made = {.queries = arena_matrix(arena, type, pass->rows, config->heads * config->head_size),
-                        .attended = arena_matrix(arena, type, pass->rows, config->heads * config->head_size),
-                        .exact = {pass_new_side(pass, TYPE_F32), pass_new_side(pass, TYPE_F32)},
-                        .projected = pass->now.projected,
-                        // bf16 has too few digits to be rounded both before and after the activation.
-                        .mlp_hidden = arena_matrix(arena, type == TYPE_BF16 ? TYPE_F32 : type,
-                                                   for_backward ? pass->rows : pass->chunk_rows,
-                                                   config->mlp_width * (config->family->names->gate ? 2 : 1))};
-    bool keeps_projection = for_backward && config->family->query_norm;
-    if (keeps_projection || !made.projected.rows)
-        made.projected = arena_matrix(arena, TYPE_F32, keeps_projection ? pass->rows : pass->chunk_rows,
-                                      (config->heads + 2 * config->kv_heads) * config->head_size);
-    if (for_backward) {
-        made.input = pass_new_residual(pass);
-        made.middle = pass_new_residual(pass);
-        made.log_sum_exp = arena_matrix(arena, TYPE_F32, pass->rows, config->heads).data;
+    made->queries = arena_matrix(arena, pass->engine->type, pass->rows, config->heads * config->head_size);
+    made->attended = pass_new_attended(pass, &made->gated);
+    for (Side side = 0; side < SIDE_COUNT; side++)
+        made->exact[side] = pass_new_side(pass, TYPE_F32);
+    bool keeps_projection = for_backward && config->family->names.query_norm;
+    made->projected = pass->now.projected;
+    if (keeps_projection || !made->projected.rows)
+        made->projected = arena_matrix(arena, TYPE_F32, keeps_projection ? pass->rows : pass->chunk_rows,
+                                       MAX(made->queries.cols, made->gated.cols) + SIDE_COUNT * made->exact[0].cols);
+    if (for_backward)
+        made->log_sum_exp = arena_matrix(arena, TYPE_F32, pass->rows, config->heads).data;
+}
+
+static Activations new_activations(Pass *pass, bool for_backward, bool for_attention, bool for_delta) {
+    const ModelConfig *config = pass->config;
+    const TensorNames *names = &config->family->names;
+    Arena *arena = &pass->arena;
+    int64_t rows = for_backward ? pass->rows : pass->chunk_rows;
+    // bf16 has too few digits to be rounded both before and after the activation.
+    NumberType hidden_type = pass->engine->type == TYPE_BF16 ? TYPE_F32 : pass->engine->type;
+    Activations made = {.mlp_hidden =
+                            arena_matrix(arena, hidden_type, rows, config->mlp_width * (names->gate ? 2 : 1))};
+    if (for_attention)
+        add_attention_activations(&made, pass, for_backward);
+    if (for_delta)
+        made.delta_in = arena_matrix(arena, TYPE_F32, rows, delta_in_cols(&config->delta));
+    for (Branch branch = 0; branch < BRANCH_COUNT; branch++) {
+        if (for_backward)
+            made.inputs[branch] = pass_new_residual(pass);
+        if (family_has_post_norms(config->family))
+            made.outputs[branch] = arena_matrix(arena, TYPE_F32, rows, config->width);
     }
     return made;
+}
+
+Activations pass_new_activations(Pass *pass, int layer) {
+    bool cached = config_layer_is_cached(pass->config, layer);
+    return new_activations(pass, true, cached, !cached);
+}
+
+static float *upload_row(Pass *pass, float value) {
+    g_autofree float *row = g_new(float, pass->config->width);
+    for (int col = 0; col < pass->config->width; col++)
+        row[col] = value;
+    return arena_upload(&pass->arena, row, pass->config->width * sizeof *row);
+}
+
+static void add_chunk_buffers(Pass *pass) {
+    const ModelConfig *config = pass->config;
+    Arena *arena = &pass->arena;
+    int64_t rows = pass->chunk_rows, delta_width = config->delta.value_heads * config->delta.value_size;
+    NumberType type = pass->engine->type;
+    pass->embedded = arena_matrix(arena, config->embedding_scale == 1 ? pass->engine->model->embedding.type : TYPE_F32,
+                                  rows, config->width);
+    pass->normed = arena_matrix(arena, type, rows, config->width);
+    pass->result = arena_matrix(arena, type, rows, MAX(config->mlp_width, MAX(pass->now.queries.cols, delta_width)));
+    if (family_has_post_norms(config->family)) {
+        pass->post_normed = arena_matrix(arena, TYPE_F32, rows, config->width);
+        pass->zeros = upload_row(pass, 0);
+        pass->ones = upload_row(pass, 1);
+    }
+    if (config_has_delta(config)) {
+        pass->delta_state = arena_allocate(arena, delta_state_floats(&config->delta) * sizeof(float));
+        pass->delta_work =
+            arena_allocate(arena, pass->device->ops.delta_work_bytes(pass->device, &config->delta, rows, false));
+    }
 }
 
 Pass pass_start(Engine *engine, Batch batch, bool for_backward) {
@@ -53,12 +108,10 @@ Pass pass_start(Engine *engine, Batch batch, bool for_backward) {
                  .rows = batch.starts[batch.count] - batch.starts[0]};
     pass.chunk_rows = MIN(pass.rows, engine->device->chunk_rows);
     upload_positions(&pass);
-    pass.now = pass_new_activations(&pass, for_backward);
+    pass.now = new_activations(&pass, for_backward, true, config_has_delta(config));
     for (Side side = 0; side < SIDE_COUNT; side++)
         pass.stored[side] = pass_new_side(&pass, engine->type);
-    pass.embedded = arena_matrix(&pass.arena, engine->model->embedding.type, pass.chunk_rows, config->width);
-    pass.normed = arena_matrix(&pass.arena, engine->type, pass.chunk_rows, config->width);
-    pass.mlp_activated = arena_matrix(&pass.arena, engine->type, pass.chunk_rows, config->mlp_width);
+    add_chunk_buffers(&pass);
     return pass;
 }
 
@@ -80,15 +133,21 @@ Matrix pass_new_residual(Pass *pass) {
 
 // The rows are picked on the host, so that the table need not be on the device.
 void pass_embed(Pass *pass, Matrix residual) {
-    Matrix table = pass->engine->model->embedding;
+    Matrix table = pass->engine->model->embedding, picked = pass->embedded;
     const int32_t *tokens = batch_sample(pass->batch, 0);
-    size_t row_bytes = table.cols * type_bytes(table.type);
-    g_autofree char *picked = g_malloc(pass->chunk_rows * row_bytes);
+    float scale = pass->config->embedding_scale;
+    g_autofree void *memory = picked.data = g_malloc(matrix_bytes(picked));
     for (int64_t first = 0; first < pass->rows; first += pass->chunk_rows) {
         Matrix out = pass_chunk(pass, residual, first);
+        picked.rows = out.rows;
         for (int64_t row = 0; row < out.rows; row++)
-            memcpy(picked + row * row_bytes, matrix_at(table, tokens[first + row], 0), row_bytes);
-        pass->device->ops.upload(pass->device, pass->embedded.data, picked, out.rows * row_bytes);
+            if (scale == 1)
+                memcpy(matrix_at(picked, row, 0), matrix_at(table, tokens[first + row], 0),
+                       table.cols * type_bytes(table.type));
+            else
+                for (int64_t col = 0; col < table.cols; col++)
+                    matrix_set(picked, row, col, scale * matrix_get(table, tokens[first + row], col));
+        pass->device->ops.upload(pass->device, pass->embedded.data, memory, matrix_bytes(picked));
         pass->device->ops.convert(pass->device, out, matrix_rows(pass->embedded, 0, out.rows));
     }
 }

@@ -10,11 +10,13 @@
 // What a block leaves behind.
 typedef struct {
     Matrix queries, attended; // [rows, heads * head size]
+    Matrix gated;             // if attention has gates: those, then `attended`
     Matrix exact[SIDE_COUNT]; // f32 [rows, kv heads * head size], keys after RoPE
     // These have a chunk's rows, unless a backward pass needs them.
-    Matrix projected, mlp_hidden;
+    Matrix projected, delta_in, mlp_hidden;
+    Matrix outputs[BRANCH_COUNT]; // if a norm follows them
     // Only for a backward pass.
-    Matrix input, middle; // the residual before attention and before the MLP
+    Matrix inputs[BRANCH_COUNT]; // the residual that each branch read
     float *log_sum_exp;
 } Activations;
 
@@ -30,8 +32,12 @@ typedef struct {
 
     int layer; // that a block is running
     Activations now;
-    Matrix stored[SIDE_COUNT];              // what attention reads of the keys and values
-    Matrix embedded, normed, mlp_activated; // [chunk rows, ...]
+    Matrix stored[SIDE_COUNT];            // what attention reads of the keys and values
+    Matrix embedded, normed, post_normed; // [chunk rows, width]
+    Matrix result;                        // for pass_scratch: what a branch projects out
+    float *zeros, *ones;                  // [width], beside `post_normed`
+    float *delta_state;
+    void *delta_work;
 
     // For arms that need them; see storage.h.
     Matrix recent[SIDE_COUNT], transformed, decoded, one_head;
@@ -49,7 +55,11 @@ Matrix pass_new_residual(Pass *pass);
 // [rows, kv heads * head size]
 Matrix pass_new_side(Pass *pass, NumberType type);
 
-Activations pass_new_activations(Pass *pass, bool for_backward);
+// [rows, heads * head size]. If attention has gates, it is the right half of `gated`.
+Matrix pass_new_attended(Pass *pass, Matrix *gated);
+
+// For a backward pass through this one layer. Those that a pass starts with serve any.
+Activations pass_new_activations(Pass *pass, int layer);
 
 void pass_embed(Pass *pass, Matrix residual);
 void pass_report(const Pass *pass, double share_done);
@@ -57,6 +67,11 @@ void pass_report(const Pass *pass, double share_done);
 // The part of a matrix for the chunk that starts at row `first`; its start, if it holds only one chunk.
 static inline Matrix pass_chunk(const Pass *pass, Matrix matrix, int64_t first) {
     return matrix_rows(matrix, matrix.rows == pass->rows ? first : 0, MIN(pass->chunk_rows, pass->rows - first));
+}
+
+// A buffer that several shapes share, in one of them.
+static inline Matrix pass_scratch(Matrix buffer, int64_t rows, int64_t cols) {
+    return matrix_dense(buffer.data, buffer.type, rows, cols);
 }
 
 // For rows from `first` on.

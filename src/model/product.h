@@ -1,0 +1,39 @@
+// The linear modules that share an input, read as one matrix.
+#pragma once
+
+#include "model/fp8.h"
+
+// What a model's linear modules are rounded to as they are read. The embedding and the head stay as they are.
+typedef enum { STORAGE_NATIVE, STORAGE_NF4, STORAGE_NF4_DOUBLE, STORAGE_COUNT } WeightStorage;
+
+extern const char *const weight_storage_names[STORAGE_COUNT + 1]; // ends with NULL
+
+// Views into a checkpoint.
+typedef struct {
+    Matrix weights; // only a shape if they are in `fp8`
+    Fp8Weights fp8;
+    Matrix bias; // one row, or none
+    // If above 0, the rows take turns among that many roles, `role_rows` at a time, and are read one role after
+    // another.
+    int roles, role_rows;
+} Module;
+
+enum { PRODUCT_MODULES_MAX = 4 };
+
+typedef struct {
+    Module modules[PRODUCT_MODULES_MAX];
+    int count;
+} Product;
+
+// Host matrices to be stacked. The weights' rows are padded to a multiple of 8.
+typedef struct {
+    GArray *weights, *biases; // of Matrix
+    GPtrArray *decoded;       // the memory of those that are not the checkpoint's
+} Stack;
+
+// `type` is what the caller will round the weights to.
+Stack product_read(const Product *product, WeightStorage storage, NumberType type);
+void stack_clear(Stack *stack);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stack, stack_clear)
+
+int64_t product_values(const Product *product);

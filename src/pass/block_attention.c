@@ -1,0 +1,116 @@
+// Attention as a layer's mixer, with or without a sigmoid gate on its output.
+#include "pass/block_branch.h"
+
+// The columns of a projection that hold the queries, the gates, or the keys or the values.
+static Matrix query_part(const Pass *pass, Matrix projected) {
+    return matrix_cols(projected, 0, pass->now.queries.cols);
+}
+
+static Matrix gate_part(const Pass *pass, Matrix projected) {
+    return matrix_cols(projected, pass->now.queries.cols, pass->now.queries.cols);
+}
+
+static Matrix side_part(const Pass *pass, Matrix projected, Side side) {
+    int64_t cols = pass->now.exact[side].cols;
+    return matrix_cols(projected, projected.cols - (SIDE_COUNT - side) * cols, cols);
+}
+
+static Matrix left_half(Matrix gated) {
+    return matrix_cols(gated, 0, gated.cols / 2);
+}
+
+static void project(Pass *pass, const LayerWeights *layer, Matrix residual) {
+    Device *device = pass->device;
+    const Activations *now = &pass->now;
+    FOR_CHUNKS(first, 0) {
+        Matrix projected = CHUNK(now->projected);
+        branch_enter((BranchChunk){pass, layer, BRANCH_MIXER, first}, projected, residual);
+        Rope rope = pass_rope(pass, first, TURN_FORWARD);
+        rope.norm_weight = layer->query_norm;
+        device->ops.rope(device, CHUNK(now->queries), query_part(pass, projected), &rope);
+        rope.norm_weight = layer->key_norm;
+        device->ops.rope(device, CHUNK(now->exact[SIDE_KEYS]), side_part(pass, projected, SIDE_KEYS), &rope);
+        device->ops.convert(device, CHUNK(now->exact[SIDE_VALUES]), side_part(pass, projected, SIDE_VALUES));
+        if (now->gated.data)
+            device->ops.convert(device, left_half(CHUNK(now->gated)), gate_part(pass, projected));
+    }
+}
+
+static void turn_back(Pass *pass, Matrix in_gradient, Matrix out_gradient, Matrix in, const float *norm_weight,
+                      int64_t first) {
+    Rope rope = pass_rope(pass, first, TURN_GRADIENT_BACK);
+    pass->device->ops.rope(pass->device, in_gradient, out_gradient, &rope);
+    Norm norm = {.weight = norm_weight, .epsilon = rope.norm_epsilon};
+    for (int64_t col = 0; norm_weight && col < in.cols; col += rope.head_size) {
+        Matrix head = matrix_cols(in_gradient, col, rope.head_size);
+        pass->device->ops.norm_backward(pass->device, head, head, matrix_cols(in, col, rope.head_size), &norm, false);
+    }
+}
+
+static void project_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients) {
+    Device *device = pass->device;
+    FOR_CHUNKS(first, 0) {
+        Matrix projected = CHUNK(gradients->projected), in = CHUNK(pass->now.projected);
+        turn_back(pass, query_part(pass, projected), CHUNK(gradients->attention.queries), query_part(pass, in),
+                  layer->query_norm, first);
+        turn_back(pass, side_part(pass, projected, SIDE_KEYS), CHUNK(gradients->attention.keys),
+                  side_part(pass, in, SIDE_KEYS), layer->key_norm, first);
+        device->ops.convert(device, side_part(pass, projected, SIDE_VALUES), CHUNK(gradients->attention.values));
+        if (gradients->gated.data)
+            device->ops.convert(device, gate_part(pass, projected), left_half(CHUNK(gradients->gated)));
+        branch_enter_backward((BranchChunk){pass, layer, BRANCH_MIXER, first}, gradients, projected);
+    }
+}
+
+// For the rows from `start` on of the sample whose rows start at `first`.
+static Attention attention_call(Pass *pass, int layer, DeviceArm arm, int64_t first, int64_t start, int64_t length) {
+    Attention call = {.out = matrix_rows(pass->now.attended, first + start, length - start),
+                      .queries = matrix_rows(pass->now.queries, first + start, length - start),
+                      .log_sum_exp =
+                          pass->now.log_sum_exp ? pass->now.log_sum_exp + (first + start) * pass->config->heads : NULL,
+                      .start = start,
+                      .head_size = pass->config->head_size,
+                      .window = pass->config->windows[layer],
+                      .scale = pass->config->attention_scale};
+    storage_read(&call, pass, arm, layer, first, length);
+    bool exact = arm_is_exact(arm.arm, layer, SIDE_KEYS) && arm_is_exact(arm.arm, layer, SIDE_VALUES);
+    call.recent = exact ? 0 : arm.arm->spared.recent;
+    return call;
+}
+
+static void finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row) {
+    Device *device = pass->device;
+    for (int64_t sample = 0, first = 0; sample < pass->batch.count; first += batch_length(pass->batch, sample++)) {
+        int64_t length = batch_length(pass->batch, sample), start = MAX(first_row - first, 0);
+        if (start < length) {
+            Attention call = attention_call(pass, layer->index, arm, first, start, length);
+            device->ops.attention(device, &call);
+        }
+    }
+    FOR_CHUNKS(first, first_row) {
+        Matrix result = CHUNK(pass->now.attended);
+        if (pass->now.gated.data) {
+            result = pass_scratch(pass->result, result.rows, result.cols);
+            device->ops.activate(device, result, CHUNK(pass->now.gated), ACTIVATION_SIGMOID);
+        }
+        branch_leave((BranchChunk){pass, layer, BRANCH_MIXER, first}, residual, result);
+    }
+}
+
+static void finish_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm, const Gradients *gradients) {
+    Device *device = pass->device;
+    FOR_CHUNKS(first, 0) {
+        Matrix result = CHUNK(gradients->attention.out);
+        if (gradients->gated.data)
+            result = pass_scratch(gradients->narrow, result.rows, result.cols);
+        branch_leave_backward((BranchChunk){pass, layer, BRANCH_MIXER, first}, result, gradients);
+        if (gradients->gated.data)
+            device->ops.activate_backward(device, CHUNK(gradients->gated), result, CHUNK(pass->now.gated),
+                                          ACTIVATION_SIGMOID);
+    }
+    Attention call = attention_call(pass, layer->index, arm, 0, 0, pass->rows);
+    call.recent = arm.arm->spared.recent;
+    device->ops.attention_backward(device, &call, &gradients->attention);
+}
+
+const Mixer attention_mixer = {project, finish, finish_backward, project_backward};
