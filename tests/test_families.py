@@ -9,6 +9,9 @@ import oracle
 import pytest
 import tiny_models
 import torch
+from program import SMALL
+from safetensors.torch import load_file, save_file
+from test_bad_input import edit_config
 from tiny_models import GEMMA, HYBRID
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
@@ -46,15 +49,18 @@ OLDER_CONFIGS = {
 }
 
 
-def logits_kl(kvcal, folder, ids, device="cpu"):
+def logits(kvcal, folder, ids, device="cpu", weights="native"):
     tokens = kvcal.folder / "ids.txt"
     tokens.write_text(" ".join(map(str, [*ids, 0])))
-    command = [kvcal.build / "tool-logits", device, folder, tokens, "native"]
+    command = [kvcal.build / "tool-logits", device, folder, tokens, weights]
     raw = subprocess.run(command, env=os.environ | kvcal.emulated_gpu, check=True, stdout=subprocess.PIPE).stdout
-    logits = torch.tensor(np.frombuffer(raw, np.float32).reshape(len(ids), -1))
-    with torch.no_grad():
-        expected = oracle.load(folder)(torch.tensor([ids])).logits[0]
-    return oracle.kl(expected.double().log_softmax(-1), logits.double().log_softmax(-1))
+    return torch.tensor(np.frombuffer(raw, np.float32).reshape(len(ids), -1))
+
+
+@torch.no_grad()
+def logits_kl(kvcal, folder, ids, device="cpu"):
+    expected = oracle.load(folder)(torch.tensor([ids])).logits[0]
+    return oracle.kl(expected.double().log_softmax(-1), logits(kvcal, folder, ids, device).double().log_softmax(-1))
 
 
 def some_ids(count):
@@ -76,6 +82,50 @@ def test_older_configs_mean_the_same_as_to_transformers(kvcal, tmp_path, name):
     kept = {*tiny_models.SHAPE, "model_type", "num_key_value_heads"}
     path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k in kept} | settings))
     assert logits_kl(kvcal, path.parent, some_ids(300)).max() < 1e-6
+
+
+def test_gemma3_as_published_leans_on_defaults(kvcal, tmp_path):
+    folder = tiny_models.save(tmp_path / "model", "gemma3_text", multimodal=True, num_hidden_layers=7)
+    text = tiny_models.SHAPE | {"num_hidden_layers": 7, "num_key_value_heads": 2, "sliding_window": 24}
+    text["rope_scaling"] = {"rope_type": "linear", "factor": 8.0}
+    config = {"model_type": "gemma3", "text_config": text, "vision_config": tiny_models.VISION["gemma3"]}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert logits_kl(kvcal, folder, some_ids(100)).max() < 1e-6
+
+
+def test_qwen3_5_as_published_has_more_keys_and_tensors(kvcal, tmp_path):
+    folder = tiny_models.save(tmp_path / "model", **MODELS["qwen3.5-multimodal"])
+    expected = logits(kvcal, folder, some_ids(40))
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"] |= {"attn_output_gate": True, "mlp_only_layers": [], "mtp_num_hidden_layers": 1}
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = load_file(folder / "model.safetensors") | {"mtp.layers.0.input_layernorm.weight": torch.ones(128)}
+    assert {name.split(".layers.")[0] for name in tensors if ".layers." in name} == {"model.language_model", "mtp"}
+    wide = {name: x.float() for name, x in tensors.items() if name.endswith(("A_log", "linear_attn.norm.weight"))}
+    save_file(tensors | wide, folder / "model.safetensors")
+    assert torch.equal(logits(kvcal, folder, some_ids(40)), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("qwen3.5", {"layer_types": ["linear_attention"] * 5}, "no layer has full attention"),
+        ("qwen3.5", {"layer_types": ["full_attention", "mamba"]}, 'layer 1 has the unsupported type "mamba"'),
+        ("qwen3.5", {"layer_types": ["full_attention"]}, "no type for layer 1"),
+        ("qwen3.5", {"linear_num_key_heads": 4}, "6 linear value heads cannot share 4 key heads"),
+        ("qwen3.5", {"linear_key_head_dim": 256}, "linear_key_head_dim is 256"),
+        ("qwen3.5", {"linear_conv_kernel_dim": 3}, "conv1d.weight has shape [240, 1, 4]"),
+        ("qwen3.5", {"output_gate_type": "sigmoid"}, 'output_gate_type is "sigmoid"'),
+        ("qwen3.5", {"model_type": "qwen3_5"}, "text_config is missing"),
+        ("qwen3.5", {"model_type": "qwen3_5_moe"}, 'unknown model family "qwen3_5_moe"'),
+        ("gemma3", {"final_logit_softcapping": 30}, "final_logit_softcapping is 30"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
+    ],
+)
+def test_variants_that_would_run_wrongly_are_refused(kvcal, tmp_path, name, settings, expected):
+    folder = tiny_models.save(tmp_path / "model", **MODELS[name])
+    edit_config(folder, **settings)
+    assert expected in kvcal.refusal("evaluate", "--model", folder, *SMALL)
 
 
 @pytest.mark.release_only

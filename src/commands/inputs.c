@@ -41,7 +41,10 @@ Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
 
 bool inputs_read_config(Inputs *inputs, const Options *options, GError **error) {
     g_autofree char *path = g_build_filename(inputs->model.folder, "config.json", NULL);
-    return config_read(&inputs->config, path, options->rope_scaling, error);
+    if (!config_read(&inputs->config, path, options->rope_scaling, error))
+        return false;
+    inputs->config.storage = weight_storage_named(options->weights);
+    return true;
 }
 
 static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelConfig *config, const Options *options,

@@ -42,6 +42,8 @@ const Option option_table[] = {
      .help = "a folder, or a hub name with optional @revision"},
     {OPTION("tokenizer", MODEL, tokenizer, TEXT, "NAME", NULL),
      .help = "a tokenizer.json, folder or hub name to use instead of the model's"},
+    {OPTION("weights", CHOICE, weights, RUNS, "native|nf4|nf4_double", "native"),
+     .help = "the linear layers as stored, or rounded as bitsandbytes' 4-bit NF4, without or with double quantization"},
     {OPTION("rope-scaling", TEXT, rope_scaling, RUNS, "KIND:F", NULL),
      .help = "yarn:F, linear:F or none, instead of the model's own"},
     {OPTION("allow-long", SWITCH, allow_long, RUNS, NULL, NULL), .help = "go past the model's trained length"},

@@ -17,7 +17,7 @@ extern const CommandInfo command_table[COMMAND_COUNT];
 typedef struct {
     Command command;
     char *folder;
-    char *model, *tokenizer, *rope_scaling;
+    char *model, *tokenizer, *rope_scaling, *weights;
     bool allow_long;
     char *text, *tokens, *tokens_hash, *span_ends, *fit_text;
     int spans, context, scored, fit_spans, rows, length, seed;

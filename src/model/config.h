@@ -4,7 +4,7 @@
 #include "kernels/math/activation.h"
 #include "kernels/math/delta.h"
 #include "model/family.h"
-#include "model/fp8.h"
+#include "model/product.h"
 #include "model/rotary.h"
 
 enum { LAYERS_MAX = 1024, HEADS_MAX = 4096 };
@@ -23,6 +23,7 @@ typedef struct {
     Rotary rotary;
     Rotary local_rotary; // of the sliding layers; of size 0 unless they have their own
     BlockShape fp8_block;
+    WeightStorage storage; // no file sets it: native, unless the caller does
 } ModelConfig;
 
 static inline bool config_layer_is_cached(const ModelConfig *config, int layer) {

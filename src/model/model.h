@@ -3,7 +3,6 @@
 #pragma once
 
 #include "model/config.h"
-#include "model/product.h"
 
 typedef struct {
     Matrix weight, bias; // single rows
@@ -29,7 +28,6 @@ typedef struct {
 
 typedef struct {
     ModelConfig config;
-    WeightStorage storage; // native, unless it is set before the first engine opens
     Checkpoint *checkpoint;
     Matrix embedding, head; // [vocabulary, width]
     NormTensors final_norm;

@@ -2,8 +2,11 @@
 
 #include "model/nf4.h"
 
-const char *const weight_storage_names[] = {
-    [STORAGE_NATIVE] = "native", [STORAGE_NF4] = "nf4", [STORAGE_NF4_DOUBLE] = "nf4_double", NULL};
+WeightStorage weight_storage_named(const char *name) {
+    return g_str_equal(name, "nf4")          ? STORAGE_NF4
+           : g_str_equal(name, "nf4_double") ? STORAGE_NF4_DOUBLE
+                                             : STORAGE_NATIVE;
+}
 
 static Matrix read_weights(Stack *stack, const Module *module, WeightStorage storage, NumberType type) {
     Matrix in = module->weights, out = in;

@@ -4,9 +4,10 @@
 #include "model/fp8.h"
 
 // What a model's linear modules are rounded to as they are read. The embedding and the head stay as they are.
-typedef enum { STORAGE_NATIVE, STORAGE_NF4, STORAGE_NF4_DOUBLE, STORAGE_COUNT } WeightStorage;
+typedef enum { STORAGE_NATIVE, STORAGE_NF4, STORAGE_NF4_DOUBLE } WeightStorage;
 
-extern const char *const weight_storage_names[STORAGE_COUNT + 1]; // ends with NULL
+// For a value of --weights.
+WeightStorage weight_storage_named(const char *name);
 
 // Views into a checkpoint.
 typedef struct {

@@ -53,7 +53,7 @@ static Norm load_norm(Arena *arena, NormTensors tensors, const ModelConfig *conf
 }
 
 static Linear load_linear(Arena *arena, const Product *product, const Engine *engine) {
-    g_auto(Stack) stack = product_read(product, engine->model->storage, engine->type);
+    g_auto(Stack) stack = product_read(product, engine->model->config.storage, engine->type);
     return (Linear){.weights =
                         arena_pack(arena, (const Matrix *)stack.weights->data, (int)stack.weights->len, engine->type),
                     .bias = load_values(arena, (const Matrix *)stack.biases->data, stack.biases->len, 0)};

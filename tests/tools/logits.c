@@ -1,4 +1,4 @@
-// tool-logits DEVICE MODEL_FOLDER TOKENS_FILE STORAGE: writes the f32 logits of every position but the last to stdout.
+// tool-logits DEVICE MODEL_FOLDER TOKENS_FILE WEIGHTS: writes the f32 logits of every position but the last to stdout.
 #include <stdio.h>
 
 #include "kernels/devices.h"
@@ -28,7 +28,7 @@ static bool write_logits(Device *device, const Model *model, const GArray *ids, 
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5 || !g_strv_contains(weight_storage_names, argv[4]))
+    if (argc != 5)
         return EXIT_BAD_INPUT;
     g_autoptr(GError) error = NULL;
     g_autofree char *path = g_build_filename(argv[2], "config.json", NULL);
@@ -37,8 +37,7 @@ int main(int argc, char **argv) {
     g_autoptr(GArray) ids = model ? corpus_read_ids(argv[3], &error) : NULL;
     Device *device = ids ? device_open(argv[1], 0, &error) : NULL;
     if (device) {
-        while (!g_str_equal(weight_storage_names[model->storage], argv[4]))
-            model->storage++;
+        model->config.storage = weight_storage_named(argv[4]);
         write_logits(device, model, ids, &error);
         device->ops.close(device);
     }
