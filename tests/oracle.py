@@ -64,6 +64,12 @@ def logits_with_cache(model, ids, stored, recent=0):
     return logits
 
 
+def by_cell(found):
+    """From {(layer, side): [head, ...]} to [cached layer, head, side, ...]."""
+    layers = sorted({layer for layer, _ in found})
+    return torch.stack([torch.stack([found[layer, side] for side in (0, 1)], 1) for layer in layers])
+
+
 def cache_of(format_of, sinks=0):
     """format_of(layer, side, head) names a cell's format."""
 
@@ -108,13 +114,19 @@ def rows(tokenizer, text, count):
 
 @torch.no_grad()
 def head_mse(model, samples):
-    """[layer, head, side, width] at 2, 4 and 8 bits, with nothing rounded to fp16; every sample weighs the same."""
+    """[cached layer, head, side, width] at 2, 4 and 8 bits, with nothing rounded to fp16; every sample weighs the same."""
 
     def errors(x):
         return torch.stack([(x - minmax(x, bits, lambda end: end)).square().mean((1, 2)) for bits in (2, 4, 8)], -1)
 
     def of_sample(ids):
-        layers = model.base_model(torch.tensor([ids]), use_cache=True).past_key_values.layers
-        return torch.stack([torch.stack([errors(layer.keys[0]), errors(layer.values[0])], 1) for layer in layers])
+        found = {}
+
+        def stored(x, layer, side):
+            found[layer, side] = errors(x[0])
+            return x, x
+
+        logits_with_cache(model, ids, stored)
+        return by_cell(found)
 
     return torch.stack([of_sample(ids) for ids in samples]).double().mean(0).numpy()

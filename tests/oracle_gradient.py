@@ -26,7 +26,7 @@ def probe_signs(window, positions, vocabulary):
 
 
 def capture(model, ids, window, context, recent):
-    """Cached vectors, and gradients through the far reads and through all; each [layer, head, side, row, value]."""
+    """Cached vectors, and gradients through the far reads and all; each [cached layer, head, side, row, value]."""
     copies = {}
 
     def stored(x, layer, side):
@@ -42,8 +42,7 @@ def capture(model, ids, window, context, recent):
     ((direction * logits)[context:].sum() / (len(p) - context) ** 0.5).backward()
 
     def gather(pick):
-        layers = range(model.config.num_hidden_layers)
-        return torch.stack([torch.stack([pick(*copies[layer, side])[0] for side in (0, 1)], 1) for layer in layers])
+        return oracle.by_cell({place: pick(*pair)[0] for place, pair in copies.items()})
 
     return gather(lambda far, _: far.detach()), gather(lambda far, _: far.grad), gather(lambda a, b: a.grad + b.grad)
 
@@ -75,24 +74,26 @@ def trellis(y, bits):
 def plan_cache(model, folder, plan):
     """What `oracle.logits_with_cache` needs to run a saved plan, read from its files as the manual describes them."""
     tables = load_file(folder / "plan.safetensors")
+    formats = {entry["layer"]: entry for entry in plan["layers"]}
 
-    def turned(x, sign):
-        cos, sin = (t[0] for t in model.base_model.rotary_emb(x, torch.arange(len(x))[None]))
+    def turned(x, layer, sign):
+        kind = [model.config.layer_types[layer]] if model.config.model_type == "gemma3_text" else []
+        cos, sin = (t[0] for t in model.base_model.rotary_emb(x, torch.arange(len(x))[None], *kind))
         size, squared_amplitude = cos.shape[-1], cos[0, 0] ** 2
         a, b = x[:, :size].chunk(2, -1)
         rotary = x[:, :size] * cos + sign * torch.cat([-b, a], -1) * sin
         return torch.cat([rotary / (squared_amplitude if sign < 0 else 1), x[:, size:]], -1)
 
     def of_head(x, layer, side, head):
-        name = plan["layers"][layer]["kv"[side]][head]
+        name = formats[layer]["kv"[side]][head]
         if not name.startswith("fit"):
             return oracle.round_trip(x, name), oracle.half(x)
         parts = ("centre", "forward", "inverse")
         centre, forward, inverse = (tables[f"layers.{layer}.{'kv'[side]}.{head}.{part}"] for part in parts)
         turns = side == 0 and not name.endswith("_post")
-        y = ((turned(x, -1) if turns else x) - centre) @ forward.T
+        y = ((turned(x, layer, -1) if turns else x) - centre) @ forward.T
         read = [coded @ inverse.T + centre for coded in (trellis(y, int(name[3])), oracle.half(y))]
-        return [turned(copy, 1) if turns else copy for copy in read]
+        return [turned(copy, layer, 1) if turns else copy for copy in read]
 
     def stored(x, layer, side):
         heads = [of_head(x[0, head], layer, side, head) for head in range(x.shape[1])]

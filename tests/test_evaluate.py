@@ -23,7 +23,11 @@ def sample_windows():
     return oracle.windows(ids, 3, SMALL_WINDOW, tiny_models.BOS)
 
 
-@pytest.mark.parametrize("settings", [{}, {"family": "mistral", "sliding_window": 40, "head_dim": 96}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"family": "mistral", "sliding_window": 40, "head_dim": 96}, tiny_models.HYBRID, tiny_models.GEMMA],
+    ids=["llama", "mistral", "hybrid", "gemma"],
+)
 def test_every_scored_token_matches_transformers(kvcal, tmp_path, settings):
     folder = tiny_models.save(tmp_path / "model", **settings)
     stored = kvcal.job("evaluate", "--model", folder, *SMALL, "--precision", "f32", "--arms", ",".join(ARMS)).datasets

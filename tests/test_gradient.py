@@ -13,6 +13,7 @@ from program import SMALL, SMALL_PLAN
 from test_families import MODELS, YARN
 
 FAMILIES = ["llama", "llama-biases-head-80", "yarn-rope", "mistral-window", "qwen3", "neox", "neox-sequential"]
+FAMILIES += ["qwen3.5", "gemma3"]
 CAPTURE = ["--fit-spans", 1, "--spans", 1, "--save-samples", "--formats", "mm3", "--bits", 16, "--precision", "f32"]
 
 
@@ -51,7 +52,7 @@ def test_gradients_match_autograd(kvcal, tmp_path, name):
     assert_gradients_match(on_gpu, folder, 20, 2, 7)
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3"])
+@pytest.mark.parametrize("name", ["llama", "qwen3", "qwen3.5", "gemma3"])
 def test_little_memory_changes_no_number(kvcal, tmp_path, name):
     job = ["--model", tiny_models.save(tmp_path / name, **MODELS[name]), *SMALL_PLAN]
     expected = kvcal.job(*job).datasets
@@ -64,8 +65,14 @@ def test_little_memory_changes_no_number(kvcal, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("settings", "formats"),
-    [({}, "fit"), ({"rope_parameters": YARN}, "fit3"), ({"family": "gpt_neox"}, "fit2,fit5_post,q4_g32,mm8")],
-    ids=["llama", "yarn", "mixed"],
+    [
+        ({}, "fit"),
+        ({"rope_parameters": YARN}, "fit3"),
+        ({"family": "gpt_neox"}, "fit2,fit5_post,q4_g32,mm8"),
+        (tiny_models.HYBRID, "fit3"),
+        (tiny_models.GEMMA, "fit3"),
+    ],
+    ids=["llama", "yarn", "mixed", "hybrid", "gemma"],
 )
 @pytest.mark.release_only
 def test_a_plan_measures_as_its_files_say(kvcal, tmp_path, settings, formats):

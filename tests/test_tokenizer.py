@@ -13,6 +13,7 @@ from conftest import ROOT
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN3_5_WORDS
 
 SAMPLE = (ROOT / "data/sample.txt").read_text(encoding="utf-8")
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -176,6 +177,10 @@ STYLES = {
     ),
     "qwen": lambda: byte_level(
         LLAMA3_WORDS.replace("{1,3}", ""), normalizer=normalizers.NFC(), post_processor=processors.ByteLevel()
+    ),
+    "qwen3.5": lambda: byte_level(QWEN3_5_WORDS, normalizer=normalizers.NFC(), post_processor=processors.ByteLevel()),
+    "gemma": lambda: sentencepiece(
+        normalizer=normalizers.Replace(" ", "▁"), pre_tokenizer=pre.Split(" ", "merged_with_previous")
     ),
     "tekken": lambda: byte_level(TEKKEN_WORDS, ignore_merges=True, post_processor=template()),
     "prefix-space": lambda: byte_level(
