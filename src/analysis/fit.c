@@ -33,10 +33,12 @@ static void multiply(Device *host, Matrix out, Matrix in, Matrix weights) {
     host->ops.matmul(host, out, in, &packed, NULL, false);
 }
 
-// Each row's |map row|^2, scaled to sum to 1.
-static void weigh_rows(float *weights, const Work *work, Matrix rows, Matrix map) {
-    multiply(work->host, work->product, rows, map);
-    work->host->ops.head_dots(work->host, weights, work->product, work->product, work->size);
+// Each row's |map row|^2, scaled to sum to 1. A NULL map is the identity.
+static void weigh_rows(float *weights, const Work *work, Matrix rows, const Matrix *map) {
+    Matrix mapped = map ? work->product : rows;
+    if (map)
+        multiply(work->host, mapped, rows, *map);
+    work->host->ops.head_dots(work->host, weights, mapped, mapped, work->size);
     double sum = 0;
     for (int64_t row = 0; row < rows.rows; row++)
         sum += weights[row];
@@ -47,10 +49,18 @@ static void weigh_rows(float *weights, const Work *work, Matrix rows, Matrix map
 // Shrunk towards its diagonal, the more the smaller the sample: a direction that the sample missed is not absent.
 static void weighted_covariance(double *out, const Work *work, Matrix rows, const float *weights, double least) {
     int size = work->size;
-    for (int64_t row = 0; row < rows.rows; row++) {
-        const float *x = matrix_at(rows, row, 0), root = sqrtf(weights[row]);
-        for (int i = 0; i < size; i++)
-            ((float *)work->across.data)[i * work->across.stride + row] = x[i] * root;
+    enum { LINE = 16 }; // rows at a time, so that whole cache lines are written
+    for (int64_t first = 0; first < rows.rows; first += LINE) {
+        const float *x = matrix_at(rows, first, 0);
+        int count = (int)MIN(LINE, rows.rows - first);
+        float roots[LINE];
+        for (int row = 0; row < count; row++)
+            roots[row] = sqrtf(weights[first + row]);
+        for (int i = 0; i < size; i++) {
+            float *to = matrix_at(work->across, i, first);
+            for (int row = 0; row < count; row++)
+                to[row] = x[row * rows.stride + i] * roots[row];
+        }
     }
     g_autofree float *sums = g_new0(float, size *size);
     multiply(work->host, matrix_dense(sums, TYPE_F32, size, size), work->across, work->across);
@@ -136,9 +146,9 @@ void fit_table(FittedTable table, Device *host, Matrix vectors, Matrix gradients
         matrix_set(dual, i, i, 1);
     }
     for (int round = 0; round < ROUNDS && rows > 0; round++) {
-        weigh_rows(work.vector_weights, &work, gradients, dual);
+        weigh_rows(work.vector_weights, &work, gradients, round ? &dual : NULL);
         recentre(&work, table.centre, vectors);
-        weigh_rows(work.gradient_weights, &work, work.centred, forward);
+        weigh_rows(work.gradient_weights, &work, work.centred, round ? &forward : NULL);
         // The floor on the variance keeps y within f16's range for vectors unlike any in the sample.
         weighted_covariance(covariance, &work, work.centred, work.vector_weights, 1e-8);
         weighted_covariance(fisher, &work, gradients, work.gradient_weights, 1e-60);

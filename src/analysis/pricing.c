@@ -4,17 +4,17 @@
 #include "analysis/statistics.h"
 #include "pass/storage.h"
 
-// Each fold is priced with a table fitted on the others. Folds are made of whole stretches of text, since neighbouring
-// tokens resemble each other more than held-out text will.
-enum { FOLDS = 2, STRETCHES_PER_WINDOW = 2 };
+// Each of two folds is priced with a table fitted on the other. Folds are made of whole stretches of text, since
+// neighbouring tokens resemble each other more than held-out text will.
+enum { STRETCHES_PER_WINDOW = 2 };
 
-static CellSample select_rows(const CellSample *sample, int64_t window_length, int fold, bool inside) {
+static CellSample select_fold(const CellSample *sample, int64_t window_length, int fold) {
     CellSample part = cell_sample_new(sample->vectors.rows, (int)sample->vectors.cols);
     size_t bytes = sample->vectors.cols * sizeof(float);
     int64_t count = 0;
     for (int64_t row = 0; row < sample->vectors.rows; row++) {
         int64_t stretch = sample->windows[row] + sample->positions[row] * (int64_t)STRETCHES_PER_WINDOW / window_length;
-        if ((stretch % FOLDS == fold) != inside)
+        if (stretch % 2 != fold)
             continue;
         memcpy(matrix_at(part.vectors, count, 0), matrix_at(sample->vectors, row, 0), bytes);
         memcpy(matrix_at(part.gradients, count++, 0), matrix_at(sample->gradients, row, 0), bytes);
@@ -23,49 +23,56 @@ static CellSample select_rows(const CellSample *sample, int64_t window_length, i
     return part;
 }
 
-// Adds the fold's KL, and its squared error summed over its vectors.
-static void price_fold(Price *prices, Device *host, const Sweep *sweep, bool after_rope, FittedTable table,
-                       const CellSample *fold) {
-    int size = sweep->config->head_size;
+enum { DOT_EFFECT, DOT_SQUARE, DOT_COUNT };
+
+// Fills `dots`, [format][dot][row], for the formats that have this table.
+static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, bool after_rope, FittedTable table,
+                         const CellSample *fold) {
+    Device *device = pricer->device;
+    g_autoptr(GMutexLocker) lock = pricer->device_lock ? g_mutex_locker_new(pricer->device_lock) : NULL;
+    int size = sweep->config->head_size, count = (int)sweep->formats->len;
     int64_t rows = fold->vectors.rows;
-    g_auto(Arena) arena = arena_new(host);
+    g_auto(Arena) arena = arena_new(device);
     DeviceTable loaded = table_upload(&arena, table);
-    Matrix coded = arena_matrix(&arena, TYPE_F32, rows, size), coded_error = arena_matrix(&arena, TYPE_F32, rows, size);
-    Matrix error = arena_matrix(&arena, TYPE_F32, rows, size);
-    float *effects = arena_allocate(&arena, 2 * rows * sizeof *effects), *squares = effects + rows;
-    if (arena.exhausted)
-        g_error("out of memory");
-    linear_apply(host, coded, fold->vectors, &loaded.forward, false);
-    for (int index = sweep->plain_count; index < (int)sweep->formats->len; index++) {
-        Format format = sweep_format(sweep, index);
-        if (format.after_rope != after_rope)
+    const Format *formats = arena_upload(&arena, sweep->formats->data, count * sizeof *formats);
+    Matrix all = arena_matrix(&arena, TYPE_F32, 4 * rows, size);
+    Matrix results = arena_matrix(&arena, TYPE_F32, count * DOT_COUNT, rows);
+    if (pricer->error || !arena_check(&arena, "a cell's sample", &pricer->error))
+        return;
+    Matrix gradients = matrix_rows(all, 0, rows), coded = matrix_rows(all, rows, rows);
+    Matrix coded_error = matrix_rows(all, 2 * rows, rows), error = matrix_rows(all, 3 * rows, rows);
+    device->ops.upload(device, gradients.data, fold->gradients.data, matrix_bytes(gradients));
+    device->ops.upload(device, error.data, fold->vectors.data, matrix_bytes(error));
+    linear_apply(device, coded, error, &loaded.forward, false);
+    for (int index = sweep->plain_count; index < count; index++) {
+        if (sweep_format(sweep, index).after_rope != after_rope)
             continue;
-        host->ops.quantize(host, &(Quantize){coded_error, coded, &format, size, true, 0});
-        host->ops.matmul(host, error, coded_error, &loaded.inverse.weights, NULL, false);
-        host->ops.head_dots(host, effects, error, fold->gradients, size);
-        host->ops.head_dots(host, squares, error, error, size);
-        for (int64_t row = 0; row < rows; row++) {
-            prices[index].kl += (double)effects[row] * effects[row] / 2;
-            prices[index].mse += squares[row];
+        device->ops.quantize(device, &(Quantize){coded_error, coded, formats + index, size, true, 0});
+        device->ops.matmul(device, error, coded_error, &loaded.inverse.weights, NULL, false);
+        device->ops.head_dots(device, matrix_at(results, index * DOT_COUNT + DOT_EFFECT, 0), error, gradients, size);
+        device->ops.head_dots(device, matrix_at(results, index * DOT_COUNT + DOT_SQUARE, 0), error, error, size);
+    }
+    device->ops.download(device, dots, results.data, matrix_bytes(results));
+    device_finish(device, &pricer->error);
+}
+
+// Adds the fold's KL, and its squared error summed over its vectors.
+static void price_fold(Price *prices, Pricer *pricer, const Sweep *sweep, bool after_rope, FittedTable table,
+                       const CellSample *fold) {
+    int64_t rows = fold->vectors.rows;
+    g_autofree float *dots = g_malloc0_n(sweep->formats->len * DOT_COUNT * rows, sizeof *dots);
+    measure_fold(dots, pricer, sweep, after_rope, table, fold);
+    for (int index = sweep->plain_count; index < (int)sweep->formats->len; index++)
+        for (int64_t row = 0; row < rows && sweep_format(sweep, index).after_rope == after_rope; row++) {
+            double effect = dots[(index * DOT_COUNT + DOT_EFFECT) * rows + row];
+            prices[index].kl += effect * effect / 2;
+            prices[index].mse += dots[(index * DOT_COUNT + DOT_SQUARE) * rows + row];
         }
-    }
 }
 
-static void fit_and_price(Price *prices, FittedTable table, Device *host, const Sweep *sweep, bool after_rope,
-                          const CellSample *sample, int64_t window_length) {
-    for (int fold = 0; fold < FOLDS; fold++) {
-        g_auto(CellSample) held = select_rows(sample, window_length, fold, true);
-        g_auto(CellSample) rest = select_rows(sample, window_length, fold, false);
-        if (held.vectors.rows == 0)
-            continue;
-        fit_table(table, host, rest.vectors, rest.gradients);
-        price_fold(prices, host, sweep, after_rope, table, &held);
-    }
-    fit_table(table, host, sample->vectors, sample->gradients);
-}
-
-void price_cell(Price *prices, float *tables, Device *host, const Sweep *sweep, Cell cell, const CellSample *sample,
+void price_cell(Price *prices, float *tables, Pricer *pricer, const Sweep *sweep, Cell cell, const CellSample *sample,
                 Matrix rope_table) {
+    Device *host = pricer->host;
     int size = sweep->config->head_size;
     for (guint index = sweep->plain_count; index < sweep->formats->len; index++)
         prices[index] = (Price){0, 0, NAN};
@@ -81,7 +88,16 @@ void price_cell(Price *prices, float *tables, Device *host, const Sweep *sweep, 
             host->ops.rope(host, view.vectors = turned.vectors, sample->vectors, &values);
             host->ops.rope(host, view.gradients = turned.gradients, sample->gradients, &gradients);
         }
-        fit_and_price(prices, table_at(tables, after_rope, size), host, sweep, after_rope, &view, rope_table.rows);
+        FittedTable table = table_at(tables, after_rope, size);
+        g_auto(CellSample) first = select_fold(&view, rope_table.rows, 0),
+                           second = select_fold(&view, rope_table.rows, 1);
+        const CellSample *folds[] = {&first, &second};
+        for (int held = 0; held < 2; held++)
+            if (folds[held]->vectors.rows > 0) {
+                fit_table(table, host, folds[!held]->vectors, folds[!held]->gradients);
+                price_fold(prices, pricer, sweep, after_rope, table, folds[held]);
+            }
+        fit_table(table, host, view.vectors, view.gradients);
     }
     for (guint index = sweep->plain_count; index < sweep->formats->len; index++)
         prices[index].mse /= (double)(MAX(sample->vectors.rows, 1) * size);

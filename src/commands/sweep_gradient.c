@@ -106,25 +106,35 @@ static bool price_task(void *result, int rank, void *context, GError **error) {
     const Work *work = context;
     const Sweep *sweep = work->sweep;
     int cells = cell_count(sweep->config), ranks = cluster_size();
-    g_autofree Device **hosts = g_new0(Device *, omp_get_max_threads());
-    for (int thread = 0; thread < omp_get_max_threads(); thread++)
-        if (!(hosts[thread] = device_open("cpu", 0, error)))
-            return false;
-#pragma omp parallel for schedule(dynamic)
-    for (int cell = rank; cell < cells; cell += ranks) {
-        char *own = (char *)result + cell / ranks * cell_result_bytes(sweep);
-        g_auto(CellSample) sample = reservoir_sample(&work->reservoirs[cell]);
-        price_cell((Price *)own, (float *)(own + prices_bytes(sweep)), hosts[omp_get_thread_num()], sweep,
-                   cell_at(sweep->config, cell), &sample, work->rope_table);
-        if (omp_get_thread_num() == 0)
-            tasks_report((double)cell / cells);
+    static GMutex gpu_lock;
+    Device *gpu = work->run->binding.device->is_gpu ? work->run->binding.device : NULL;
+    GError *first_error = NULL;
+#pragma omp parallel
+    {
+        Pricer pricer = {.device_lock = gpu ? &gpu_lock : NULL};
+        pricer.host = device_open("cpu", 0, &pricer.error);
+        pricer.device = gpu ? gpu : pricer.host;
+#pragma omp for schedule(dynamic)
+        for (int cell = rank; cell < cells; cell += ranks) {
+            char *own = (char *)result + cell / ranks * cell_result_bytes(sweep);
+            g_auto(CellSample) sample = reservoir_sample(&work->reservoirs[cell]);
+            if (!pricer.error)
+                price_cell((Price *)own, (float *)(own + prices_bytes(sweep)), &pricer, sweep,
+                           cell_at(sweep->config, cell), &sample, work->rope_table);
+            if (omp_get_thread_num() == 0)
+                tasks_report((double)cell / cells);
+        }
+        if (!pricer.error)
+            device_finish(pricer.host, &pricer.error);
+        if (pricer.host)
+            pricer.host->ops.close(pricer.host);
+#pragma omp critical
+        first_error = first_error ? first_error : g_steal_pointer(&pricer.error);
+        g_clear_error(&pricer.error);
     }
-    bool done = true;
-    for (int thread = 0; thread < omp_get_max_threads(); thread++) {
-        done = done && device_finish(hosts[thread], error);
-        hosts[thread]->ops.close(hosts[thread]);
-    }
-    return done;
+    if (first_error)
+        g_propagate_error(error, first_error);
+    return !first_error;
 }
 
 static bool price_all(Work *work, GError **error) {
