@@ -72,8 +72,9 @@ typedef struct {
     Matrix in;             // f32 [rows, heads * head_size]
     const Format *formats; // [heads]
     int head_size;
-    bool difference; // gives what is read back minus `in`
-    int64_t start;   // the position of row 0
+    bool difference;     // gives what is read back minus `in`
+    int64_t start;       // the position of row 0
+    const float *scales; // [SCALES_MAX], for all heads; NULL if no format needs them
 } Quantize;
 
 // A gated DeltaNet layer between its projections, as math/delta.h defines it, on consecutive rows of one sequence.

@@ -9,11 +9,21 @@ bool quantize_case(Trial *trial, int number) {
     } cases[] = {{2, 64, true, false, false, 3},  {131, 128, false, false, false, 40},
                  {37, 96, false, true, false, 1}, {9, 256, false, false, true, 1e3f},
                  {40, 32, true, false, false, 0}, {1, 160, true, true, true, 9}};
-    static const Format formats[] = {{FORMAT_MINMAX, 2, 0, false, false},  {FORMAT_MINMAX, 8, 0, false, false},
-                                     {FORMAT_MINMAX, 4, 0, true, false},   {FORMAT_ABSMAX, 4, 32, true, false},
-                                     {FORMAT_ABSMAX, 3, 16, false, false}, {FORMAT_F16, 16, 0, false, false},
-                                     {FORMAT_BF16, 16, 0, false, false},   {FORMAT_EXACT, 16, 0, false, false},
-                                     {FORMAT_FITTED, 1, 0, false, false},  {FORMAT_FITTED, 4, 0, false, false}};
+    static const Format formats[] = {
+        {.kind = FORMAT_MINMAX, .bits = 2},
+        {.kind = FORMAT_MINMAX, .bits = 8},
+        {.kind = FORMAT_MINMAX, .bits = 4, .rotated = true},
+        {.kind = FORMAT_ABSMAX, .bits = 4, .group = 32, .rotated = true},
+        {.kind = FORMAT_ABSMAX, .bits = 3, .group = 16},
+        {.kind = FORMAT_SEARCHED, .bits = 3, .group = 32, .rotated = true, .rotation_limit = 16},
+        {.kind = FORMAT_SEARCHED, .bits = 6, .group = 8},
+        {.kind = FORMAT_DICTIONARY, .bits = 3, .group = 32, .index_bits = 5},
+        {.kind = FORMAT_DICTIONARY, .bits = 3, .group = 32, .index_bits = 6, .rotated = true},
+        {.kind = FORMAT_F16, .bits = 16},
+        {.kind = FORMAT_BF16, .bits = 16},
+        {.kind = FORMAT_EXACT, .bits = 16},
+        {.kind = FORMAT_FITTED, .bits = 1},
+        {.kind = FORMAT_FITTED, .bits = 4}};
     PICK_CASE(cases, number);
     trial_label(trial, "%d rows, head size %d", c.rows, c.head_size);
     int heads = G_N_ELEMENTS(formats) - (c.fitted ? 0 : 2);
@@ -22,6 +32,10 @@ bool quantize_case(Trial *trial, int number) {
                      .difference = c.difference,
                      .start = 77};
     call.formats = trial_upload(trial, formats, sizeof formats);
+    float scales[SCALES_MAX];
+    for (int i = 0; i < SCALES_MAX; i++)
+        scales[i] = f16_round_saturating((c.spread + 0.01f) * (float)(i + 12) / 96);
+    call.scales = trial_upload(trial, scales, sizeof scales);
     call.out = c.in_place ? call.in : trial_output(trial, trial->type, call.in.rows, call.in.cols);
     trial->device->ops.quantize(trial->device, &call);
     trial_expect(trial, call.out, F32_BOUND);

@@ -9,7 +9,7 @@ void plain_quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
             const float *x = matrix_at(call->in, row, head * size);
             float stored[HEAD_SIZE_MAX];
             memcpy(stored, x, size * sizeof *x);
-            format_round_trip(stored, size, call->formats[head], call->start + row);
+            format_round_trip(stored, size, call->formats[head], call->scales, call->start + row);
             for (int i = 0; i < size; i++)
                 matrix_set(call->out, row, head * size + i, call->difference ? stored[i] - x[i] : stored[i]);
         }

@@ -29,7 +29,8 @@ static __global__ void quantize_kernel(Quantize call) {
     }
     __syncwarp();
     if (lane < count)
-        format_round_trip(vectors + lane * stride, size, call.formats[head], call.start + first_row + lane);
+        format_round_trip(vectors + lane * stride, size, call.formats[head], call.scales,
+                          call.start + first_row + lane);
     __syncwarp();
 
     for (int vector = first_vector; vector < count; vector += VECTORS_AT_ONCE)

@@ -3,103 +3,110 @@
 
 #include <stdbool.h>
 
+#include "kernels/math/hadamard.h"
+#include "kernels/math/scale_search.h"
 #include "kernels/math/trellis.h"
 
-enum { HEAD_SIZE_MAX = 256 };
+enum { HEAD_SIZE_MAX = 256, SCALES_MAX = 32 };
 
-// A fitted format is defined here on vectors that its cell's table has transformed; see cache/fitted.h.
-typedef enum { FORMAT_EXACT, FORMAT_F16, FORMAT_BF16, FORMAT_MINMAX, FORMAT_ABSMAX, FORMAT_FITTED } FormatKind;
+typedef enum {
+    FORMAT_EXACT,
+    FORMAT_F16,
+    FORMAT_BF16,
+    FORMAT_MINMAX,
+    FORMAT_ABSMAX,
+    FORMAT_SEARCHED,
+    FORMAT_DICTIONARY,
+    FORMAT_FITTED, // on vectors that its cell's table has transformed; see cache/fitted.h
+} FormatKind;
 
 typedef struct {
     FormatKind kind;
-    int bits;  // of one code
-    int group; // values that share a scale, for FORMAT_ABSMAX
+    int bits;           // of one code
+    int group;          // values that share a scale; 0 for the whole vector
+    int index_bits;     // that pick a scale of FORMAT_DICTIONARY, sign included
+    int rotation_limit; // on the block of the rotation, unless it is 0
     bool rotated;
     bool after_rope; // where FORMAT_FITTED transforms keys
 } Format;
 
-// Codes and scales of one vector.
-SHARED_INLINE int format_vector_bytes(Format format, int size) {
-    int scales = format.kind == FORMAT_MINMAX   ? 2
-                 : format.kind == FORMAT_ABSMAX ? size / format.group
-                                                : format.kind == FORMAT_FITTED;
-    return (int)divide_up(format.bits * size, 8) + 2 * scales;
+// The values that turn together: the largest power of two that divides the size, within the limit. 0 if none do.
+SHARED_INLINE int format_rotation(Format format, int size) {
+    int block = format.rotated ? size & -size : 0;
+    return format.rotation_limit && format.rotation_limit < block ? format.rotation_limit : block;
 }
 
-// The orthonormal Sylvester transform, which is its own inverse, on blocks of the largest power of two that divides
-// `size`. The first three steps go together, eight values at a time: alone, their loops are too short to be fast.
-SHARED_INLINE void hadamard_rotate(float *x, int size) {
-    int block = size & -size;
-    float scale = 1.0f / sqrtf((float)block);
-    for (float *v = x; v < x + size; v += 8) {
-        float a = v[0] + v[1], b = v[0] - v[1], c = v[2] + v[3], d = v[2] - v[3];
-        float e = v[4] + v[5], f = v[4] - v[5], g = v[6] + v[7], h = v[6] - v[7];
-        float fours[8] = {a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h};
-        for (int i = 0; i < 4; i++) {
-            v[i] = (fours[i] + fours[i + 4]) * scale;
-            v[i + 4] = (fours[i] - fours[i + 4]) * scale;
-        }
+// The numbers that the format needs fitted for each layer and side, up to SCALES_MAX: a dictionary's magnitudes.
+SHARED_INLINE int format_scale_count(Format format) {
+    return format.kind == FORMAT_DICTIONARY ? 1 << (format.index_bits - 1) : 0;
+}
+
+// What a group holds beside its codes.
+SHARED_INLINE int format_group_bits(Format format) {
+    switch (format.kind) {
+    case FORMAT_EXACT:
+    case FORMAT_F16:
+    case FORMAT_BF16:
+        return 0;
+    case FORMAT_DICTIONARY:
+        return format.index_bits;
+    case FORMAT_ABSMAX:
+    case FORMAT_SEARCHED:
+    case FORMAT_FITTED:
+        return 16;
+    case FORMAT_MINMAX:
+        return 32;
     }
-    for (int step = 8; step < block; step *= 2)
-        for (float *v = x; v < x + size; v += 2 * step)
-            for (int i = 0; i < step; i++) {
-                float left = v[i], right = v[i + step];
-                v[i] = left + right;
-                v[i + step] = left - right;
-            }
+    return 0;
 }
 
-// 2^bits even levels from the minimum to the maximum, both held as f16.
-SHARED_INLINE void minmax_round_trip(float *x, int size, int bits) {
-    float low = x[0], high = x[0], top = (float)((1 << bits) - 1);
-    for (int i = 1; i < size; i++) {
-        low = x[i] < low ? x[i] : low;
-        high = x[i] > high ? x[i] : high;
-    }
-    low = f16_round_saturating(low);
-    float step = (f16_round_saturating(high) - low) / top, divisor = step > 0 ? step : 1;
-    for (int i = 0; i < size; i++)
-        x[i] = clamp(rintf((x[i] - low) / divisor), 0, top) * step + low;
+SHARED_INLINE int format_vector_bits(Format format, int size) {
+    return format.bits * size + (format.group ? size / format.group : 1) * format_group_bits(format);
 }
 
-// Signed codes, with an f16 scale that takes the first value of largest magnitude to the lowest code.
-SHARED_INLINE void absmax_round_trip(float *x, int size, int bits) {
-    float extreme = x[0], lowest = -(float)(1 << (bits - 1));
-    for (int i = 1; i < size; i++)
-        extreme = fabsf(x[i]) > fabsf(extreme) ? x[i] : extreme;
-    float scale = f16_round_saturating(extreme / lowest), divisor = scale != 0 ? scale : 1;
-    for (int i = 0; i < size; i++)
-        x[i] = clamp(rintf(x[i] / divisor), lowest, -lowest - 1) * scale;
-}
-
-// `size` is a multiple of 8 and of the format's group.
-SHARED_INLINE void format_round_trip(float *x, int size, Format format, int64_t position) {
-    if (format.rotated)
-        hadamard_rotate(x, size);
+SHARED_INLINE void group_round_trip(float *x, int count, Format format, const float *scales, int64_t position) {
     switch (format.kind) {
     case FORMAT_EXACT:
         break;
     case FORMAT_F16:
-        for (int i = 0; i < size; i++)
+        for (int i = 0; i < count; i++)
             x[i] = f16_round_saturating(x[i]);
         break;
     case FORMAT_BF16:
-        for (int i = 0; i < size; i++)
+        for (int i = 0; i < count; i++)
             x[i] = bf16_to_float(bf16_from_float(x[i]));
         break;
     case FORMAT_MINMAX:
-        minmax_round_trip(x, size, format.bits);
+        minmax_round_trip(x, count, 1, format.bits);
         break;
     case FORMAT_ABSMAX:
-        for (int first = 0; first < size; first += format.group)
-            absmax_round_trip(x + first, format.group, format.bits);
+        signed_round_trip(x, count, format.bits, absmax_scale(x, count, format.bits));
+        break;
+    case FORMAT_SEARCHED:
+        signed_round_trip(x, count, format.bits, searched_scale(x, count, format.bits));
+        break;
+    case FORMAT_DICTIONARY:
+        signed_round_trip(x, count, format.bits,
+                          dictionary_scale(x, count, format.bits, scales, format_scale_count(format)));
         break;
     case FORMAT_FITTED:
-        trellis_flip_signs(x, size, position);
-        trellis_round_trip(x, size, format.bits);
-        trellis_flip_signs(x, size, position);
+        trellis_flip_signs(x, count, position);
+        trellis_round_trip(x, count, format.bits);
+        trellis_flip_signs(x, count, position);
         break;
     }
+}
+
+// Its own inverse.
+SHARED_INLINE void format_rotate(float *x, int size, Format format) {
     if (format.rotated)
-        hadamard_rotate(x, size);
+        hadamard_blocks(x, size, format_rotation(format, size));
+}
+
+// `size` is a multiple of 8 and of the format's group. `scales` has format_scale_count numbers.
+SHARED_INLINE void format_round_trip(float *x, int size, Format format, const float *scales, int64_t position) {
+    format_rotate(x, size, format);
+    for (int first = 0, group = format.group ? format.group : size; first < size; first += group)
+        group_round_trip(x + first, group, format, scales, position);
+    format_rotate(x, size, format);
 }

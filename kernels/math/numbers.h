@@ -62,6 +62,11 @@ SHARED_INLINE float clamp(float x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
 
+// For codes: from 2^22 on, the result is only near x. Unlike rintf, it vectorizes on every CPU, and is fast on a GPU.
+SHARED_INLINE float round_to_even(float x) {
+    return (x + 0x1.8p23f) - 0x1.8p23f;
+}
+
 SHARED_INLINE float f16_round_saturating(float x) {
     return f16_to_float(f16_from_float(clamp(x, -F16_MAX, F16_MAX)));
 }

@@ -47,7 +47,10 @@ static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, bool a
     for (int index = sweep->plain_count; index < count; index++) {
         if (sweep_format(sweep, index).after_rope != after_rope)
             continue;
-        device->ops.quantize(device, &(Quantize){coded_error, coded, formats + index, size, true, 0});
+        device->ops.quantize(
+            device,
+            &(Quantize){
+                .out = coded_error, .in = coded, .formats = formats + index, .head_size = size, .difference = true});
         device->ops.matmul(device, error, coded_error, &loaded.inverse.weights, NULL, false);
         device->ops.head_dots(device, matrix_at(results, index * DOT_COUNT + DOT_EFFECT, 0), error, gradients, size);
         device->ops.head_dots(device, matrix_at(results, index * DOT_COUNT + DOT_SQUARE, 0), error, error, size);

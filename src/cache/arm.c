@@ -19,6 +19,7 @@ void arm_free(Arm *arm) {
     g_free(arm->name);
     g_free(arm->formats);
     g_bytes_unref(arm->tables);
+    g_free(arm->scales);
     g_free(arm);
 }
 
@@ -57,7 +58,7 @@ static int64_t tokens_held(const ModelConfig *config, int cell, int64_t length) 
 int64_t cell_bytes(const ModelConfig *config, int cell, Format format, Spared spared, int64_t length) {
     int64_t held = tokens_held(config, cell, length), sinks_held = MAX(spared.sinks - (length - held), 0);
     int64_t wide = MIN(held, sinks_held + spared.recent);
-    return wide * 2 * config->head_size + (held - wide) * format_vector_bytes(format, config->head_size);
+    return wide * 2 * config->head_size + divide_up((held - wide) * format_vector_bits(format, config->head_size), 8);
 }
 
 int64_t cache_values(const ModelConfig *config, int64_t length) {
@@ -78,6 +79,9 @@ int64_t arm_fixed_bytes(const Arm *arm) {
     int64_t bytes = 0;
     for (int cell = 0; cell < cell_count(arm->config); cell++)
         bytes += format_fixed_bytes(arm->formats[cell], arm->config->head_size);
+    // A dictionary has each magnitude twice in f16, and any other scale is one f32.
+    for (int cell = 0; cell < cell_count(arm->config); cell += arm->config->kv_heads)
+        bytes += 4 * format_scale_count(arm->formats[cell]);
     return bytes;
 }
 

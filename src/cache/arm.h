@@ -16,6 +16,7 @@ typedef struct {
     const ModelConfig *config; // borrowed
     Format *formats;           // [cell]
     GBytes *tables;            // [cell], if some format is fitted
+    float *scales; // [side_number][SCALES_MAX], once they are fitted. A side that needs them has one format.
     Spared spared;
 } Arm;
 

@@ -1,53 +1,117 @@
 #include "cache/format_name.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static const char *const uncoded_names[] = {[FORMAT_EXACT] = "ref", [FORMAT_F16] = "f16", [FORMAT_BF16] = "bf16"};
+enum { GROUP_MAX = 9999, SMALLEST_ROTATION = 8 };
 
-static int captured_number(GMatchInfo *match, const char *name) {
-    g_autofree char *digits = g_match_info_fetch_named(match, name);
-    return digits ? atoi(digits) : 0;
+// In a spelling, B stands for the bits of a code, I for those of an index, and G for the group.
+static const struct {
+    const char *spelling;
+    Format format;
+    int fewest_bits, most_bits;
+} spellings[] = {
+    {"ref", {.kind = FORMAT_EXACT, .bits = 16}, 0, 0},
+    {"f16", {.kind = FORMAT_F16, .bits = 16}, 0, 0},
+    {"bf16", {.kind = FORMAT_BF16, .bits = 16}, 0, 0},
+    {"mmB", {.kind = FORMAT_MINMAX}, 2, 8},
+    {"qB_gG", {.kind = FORMAT_ABSMAX}, 2, 8},
+    {"sB_gG", {.kind = FORMAT_SEARCHED}, 2, 8},
+    {"dI", {.kind = FORMAT_DICTIONARY, .bits = 3, .group = 32}, 5, 6},
+    {"fitB", {.kind = FORMAT_FITTED}, 1, 8},
+    {"fitB_post", {.kind = FORMAT_FITTED, .after_rope = true}, 1, 8},
+};
+
+static int *field_for(Format *format, char letter) {
+    return letter == 'B' ? &format->bits : letter == 'I' ? &format->index_bits : letter == 'G' ? &format->group : NULL;
+}
+
+// Moves `*text` past the number.
+static bool read_number(int *number, const char **text, int least, int most) {
+    if (**text < '1' || **text > '9')
+        return false;
+    long value = strtol(*text, (char **)text, 10);
+    *number = (int)value;
+    return value >= least && value <= most;
+}
+
+static bool read_rotation(Format *format, const char *suffix) {
+    if (!*suffix || format->bits >= 16 || format->kind == FORMAT_FITTED)
+        return !*suffix;
+    format->rotated = g_str_has_prefix(suffix, "_rot");
+    if (!format->rotated)
+        return g_str_equal(suffix, "_norot");
+    suffix += strlen("_rot");
+    int *limit = &format->rotation_limit;
+    return !*suffix ||
+           (read_number(limit, &suffix, SMALLEST_ROTATION, HEAD_SIZE_MAX) && !*suffix && !(*limit & (*limit - 1)));
+}
+
+static bool read_spelling(Format *format, const char *name, size_t row) {
+    *format = spellings[row].format;
+    for (const char *letter = spellings[row].spelling; *letter; letter++) {
+        int *field = field_for(format, *letter);
+        bool matches = !field ? *name++ == *letter
+                       : *letter == 'G'
+                           ? read_number(field, &name, 1, GROUP_MAX)
+                           : read_number(field, &name, spellings[row].fewest_bits, spellings[row].most_bits);
+        if (!matches)
+            return false;
+    }
+    return read_rotation(format, name);
+}
+
+static bool read_name(Format *format, const char *name) {
+    for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++)
+        if (read_spelling(format, name, row))
+            return true;
+    return false;
 }
 
 bool format_parse(Format *format, const char *name, GError **error) {
-    for (FormatKind kind = 0; kind < G_N_ELEMENTS(uncoded_names); kind++)
-        if (g_str_equal(name, uncoded_names[kind])) {
-            *format = (Format){.kind = kind, .bits = 16};
-            return true;
-        }
-    g_autoptr(GRegex) pattern =
-        g_regex_new("^((mm(?<bits>[2-8])|q(?<bits>[2-8])_g(?<group>[1-9][0-9]{0,3}))(_rot|_norot)?"
-                    "|fit(?<bits>[1-8])(_post)?)\\z",
-                    G_REGEX_DUPNAMES, 0, NULL);
-    g_autoptr(GMatchInfo) match = NULL;
-    if (!g_regex_match(pattern, name, 0, &match))
-        return fail_input(
-            error,
-            "unknown format \"%s\"; there are ref, f16, bf16, fit1 to fit8 (also with _post), and mm2 to mm8 "
-            "and qB_gG (B from 2 to 8 bits, G values to a scale, as in q4_g32), both also with _rot",
-            name);
-    *format = (Format){.kind = name[0] == 'm'   ? FORMAT_MINMAX
-                               : name[0] == 'q' ? FORMAT_ABSMAX
-                                                : FORMAT_FITTED,
-                       .bits = captured_number(match, "bits"),
-                       .group = captured_number(match, "group"),
-                       .rotated = g_str_has_suffix(name, "_rot"),
-                       .after_rope = g_str_has_suffix(name, "_post")};
-    return true;
+    if (read_name(format, name))
+        return true;
+    g_autoptr(GString) known = g_string_new(NULL);
+    for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++) {
+        const char *spelling = spellings[row].spelling;
+        g_string_append_printf(known, "%s%s", row ? ", " : "", spelling);
+        if (spellings[row].most_bits)
+            g_string_append_printf(known, " (%c from %d to %d)", *strpbrk(spelling, "BI"), spellings[row].fewest_bits,
+                                   spellings[row].most_bits);
+    }
+    return fail_input(error, "unknown format \"%s\"; there are %s; G values share a scale, and _rot adds a rotation",
+                      name, known->str);
 }
 
 char *format_name(Format format) {
-    const char *suffix = format.rotated ? "_rot" : format.after_rope ? "_post" : "";
-    if (format.kind == FORMAT_MINMAX || format.kind == FORMAT_FITTED)
-        return g_strdup_printf("%s%d%s", format.kind == FORMAT_MINMAX ? "mm" : "fit", format.bits, suffix);
-    if (format.kind == FORMAT_ABSMAX)
-        return g_strdup_printf("q%d_g%d%s", format.bits, format.group, suffix);
-    return g_strdup(uncoded_names[format.kind]);
+    for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++) {
+        g_autoptr(GString) name = g_string_new(NULL);
+        for (const char *letter = spellings[row].spelling; *letter; letter++)
+            if (field_for(&format, *letter))
+                g_string_append_printf(name, "%d", *field_for(&format, *letter));
+            else
+                g_string_append_c(name, *letter);
+        g_string_append(name, format.rotated ? "_rot" : "");
+        if (format.rotation_limit)
+            g_string_append_printf(name, "%d", format.rotation_limit);
+        Format named;
+        if (read_spelling(&named, name->str, row) && format_equal(named, format))
+            return g_string_free(g_steal_pointer(&name), FALSE);
+    }
+    g_error("a format of kind %d has no name", format.kind);
 }
 
 bool format_equal(Format a, Format b) {
-    return a.kind == b.kind && a.bits == b.bits && a.group == b.group && a.rotated == b.rotated &&
-           a.after_rope == b.after_rope;
+    return a.kind == b.kind && a.bits == b.bits && a.group == b.group && a.index_bits == b.index_bits &&
+           a.rotated == b.rotated && a.rotation_limit == b.rotation_limit && a.after_rope == b.after_rope;
+}
+
+bool format_parse_for_plan(Format *format, const char *name, GError **error) {
+    return format_parse(format, name, error) &&
+           (!format_scale_count(*format) ||
+            fail_input(error,
+                       "a plan cannot have %s, whose scales are fitted for a whole layer; evaluate takes it as an arm",
+                       name));
 }
 
 int format_list_add(GArray *formats, Format format) {
@@ -81,7 +145,7 @@ GArray *format_list_parse(const char *text, GError **error) {
         Format format;
         if (add_family(formats, g_strstrip(*name)))
             continue;
-        if (!format_parse(&format, *name, error))
+        if (!format_parse_for_plan(&format, *name, error))
             return NULL;
         format_list_add(formats, format);
     }

@@ -7,7 +7,11 @@
 bool format_parse(Format *format, const char *name, GError **error);
 char *format_name(Format format);
 
-// An array of Format, without repeats, from comma-separated names and the families fit, fit_post and mm.
+// Refuses a format that needs scales.
+bool format_parse_for_plan(Format *format, const char *name, GError **error);
+
+// A plan's choices: an array of Format, without repeats, from comma-separated names and the families fit, fit_post and
+// mm.
 GArray *format_list_parse(const char *text, GError **error);
 
 // The format's place in the list, to which it is added if need be.

@@ -1,9 +1,8 @@
 #include "cache/plan.h"
 
 #include "base/stored.h"
+#include "cache/tensor_file.h"
 #include "model/checkpoint.h"
-
-static const char *const side_keys[SIDE_COUNT] = {"k", "v"};
 
 json_t *plan_to_json(const Arm *arm) {
     const ModelConfig *config = arm->config;
@@ -12,9 +11,11 @@ json_t *plan_to_json(const Arm *arm) {
         Cell cell = cell_at(config, number);
         int place = config->cached_places[cell.layer];
         if (place == (int)json_array_size(layers))
-            json_array_append_new(layers, json_pack("{si s[] s[]}", "layer", cell.layer, side_keys[0], side_keys[1]));
+            json_array_append_new(layers, json_pack("{si s[] s[]}", "layer", cell.layer, side_letter(SIDE_KEYS),
+                                                    side_letter(SIDE_VALUES)));
         g_autofree char *name = format_name(arm->formats[number]);
-        json_array_append_new(json_object_get(json_array_get(layers, place), side_keys[cell.side]), json_string(name));
+        json_array_append_new(json_object_get(json_array_get(layers, place), side_letter(cell.side)),
+                              json_string(name));
     }
     return json_pack("{si si si si so}", "format_version", FORMAT_VERSION, "head_size", config->head_size, "sinks",
                      arm->spared.sinks, "recent", arm->spared.recent, "layers", layers);
@@ -35,29 +36,19 @@ static TableTensor table_tensor(const ModelConfig *config, const float *tables, 
                                          table.inverse};
     TableTensor tensor = {.values = parts[index], .rows = index ? config->head_size : 0};
     Cell cell = cell_at(config, number);
-    g_snprintf(tensor.name, sizeof tensor.name, "layers.%d.%s.%d.%s", cell.layer, side_keys[cell.side], cell.head,
+    g_snprintf(tensor.name, sizeof tensor.name, "layers.%d.%s.%d.%s", cell.layer, side_letter(cell.side), cell.head,
                names[index]);
     return tensor;
 }
 
 GBytes *plan_tables_file(const Arm *arm) {
-    g_autoptr(json_t) header = json_object();
-    g_autoptr(GString) data = g_string_new(NULL);
+    TensorFile file = tensor_file_new();
     for (int cell = 0; cell < cell_count(arm->config); cell++)
         for (int index = 0; index < TABLE_TENSORS && arm->formats[cell].kind == FORMAT_FITTED; index++) {
             TableTensor tensor = table_tensor(arm->config, g_bytes_get_data(arm->tables, NULL), cell, index);
-            json_int_t begin = (json_int_t)data->len;
-            g_string_append_len(data, tensor.values.data, (gssize)matrix_bytes(tensor.values));
-            json_object_set_new(header, tensor.name,
-                                json_pack("{ss so s[II]}", "dtype", "F32", "shape",
-                                          checkpoint_shape(tensor.rows, tensor.values.cols), "data_offsets", begin,
-                                          (json_int_t)data->len));
+            tensor_file_add(&file, tensor.name, tensor.values);
         }
-    g_autofree char *text = json_dumps(header, JSON_COMPACT);
-    uint64_t size = round_up((int64_t)strlen(text), 8), stored_size = GUINT64_TO_LE(size);
-    GString *file = g_string_new_len((const char *)&stored_size, sizeof stored_size);
-    g_string_append_printf(file, "%-*s", (int)size, text);
-    return g_string_free_to_bytes(g_string_append_len(file, data->str, (gssize)data->len));
+    return tensor_file_finish(&file);
 }
 
 static bool read_tables(Arm *arm, const char *folder, GError **error) {
@@ -90,7 +81,7 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
     for (int number = 0; number < cell_count(config); number++) {
         Cell cell = cell_at(config, number);
         json_t *layer = json_array_get(layers, config->cached_places[cell.layer]);
-        json_t *heads = json_object_get(layer, side_keys[cell.side]);
+        json_t *heads = json_object_get(layer, side_letter(cell.side));
         if (json_array_size(layers) != (size_t)config->cached_count ||
             json_array_size(heads) != (size_t)config->kv_heads || head_size != config->head_size)
             return fail_input(error,
@@ -100,7 +91,7 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
         if (json_integer_value(json_object_get(layer, "layer")) != cell.layer)
             return fail_input(error, "the plan lacks layer %d, which has a cache in this model", cell.layer);
         const char *name = json_string_value(json_array_get(heads, cell.head));
-        if (!format_parse(&arm->formats[number], name ? name : "", error))
+        if (!format_parse_for_plan(&arm->formats[number], name ? name : "", error))
             return false;
     }
     return true;

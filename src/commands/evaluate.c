@@ -1,6 +1,7 @@
 #include "cache/arm_list.h"
 #include "cache/plan.h"
 #include "commands/commands.h"
+#include "commands/dictionaries.h"
 #include "commands/verify.h"
 #include "output/arm_results.h"
 #include "output/span_ends.h"
@@ -26,7 +27,8 @@ static bool read_arms(void *context, Run *run, Results *results, GString *state,
 
 static bool evaluate(void *context, Run *run, Results *results, GError **error) {
     g_auto(Measurements) measurements = {0};
-    if (!verify_arms(&measurements, run, SET_SCORED, *(GPtrArray **)context, NULL, error))
+    if (!dictionaries_fit(*(GPtrArray **)context, run, results, error) ||
+        !verify_arms(&measurements, run, SET_SCORED, *(GPtrArray **)context, NULL, error))
         return false;
     results_add_measurements(results, "", &measurements, window_length(measurements.context, measurements.scored));
     results_add_span_rows(results, &measurements);

@@ -93,7 +93,7 @@ bool inputs_read(Inputs *inputs, Options *options, GError **error) {
     bool ready = (!fit.name || fit.text) && inputs_fetch(&inputs->model, &options->model, HUB_CONFIG, error) &&
                  inputs_read_config(inputs, options, error) &&
                  inputs_open_needed_tokenizer(&tokenizer, options, error) &&
-                 splits_cut(inputs->sets, &source, &fit, tokenizer, options, error);
+                 splits_cut(inputs->sets, &source, &fit, tokenizer, &inputs->config, options, error);
     // A window's last token is only predicted.
     for (Set set = 0; ready && set < SET_COUNT; set++)
         ready = check_fits_model(&inputs->sets[set], set != SET_FIT || !options->rows, &inputs->config, options, error);

@@ -133,15 +133,19 @@ static bool add_fit_samples(const Cutter *cutter, const Source *source, int64_t 
     return false;
 }
 
+static bool fail_not_held_out(const char *name, GError **error) {
+    return fail_input(
+        error,
+        "part of --fit-text %s is also in the scored windows, which would then not be held out; give another "
+        "text, or leave out --fit-text to fit on what follows them",
+        name);
+}
+
 static bool check_held_out(const Cutter *cutter, const char *name, GError **error) {
     const Samples *sets = cutter->sets;
     const Samples *scored = &sets[sets[SET_LONG].tokens->len > sets[SET_SCORED].tokens->len ? SET_LONG : SET_SCORED];
     return (!samples_overlap(&sets[SET_FIT], scored) && !samples_overlap(&sets[SET_TUNING], scored)) ||
-           fail_input(
-               error,
-               "part of --fit-text %s is also in the scored windows, which would then not be held out; give another "
-               "text, or leave out --fit-text to fit on what follows them",
-               name);
+           fail_not_held_out(name, error);
 }
 
 static bool add_recall(const Cutter *cutter, GError **error) {
@@ -169,16 +173,54 @@ static bool add_spans(Cutter *cutter, Source *source, const GArray *ends, GError
     return true;
 }
 
-static bool cut_for_evaluate(Cutter *cutter, Source *scored, GError **error) {
+// The first stretch of `wanted` tokens that no window touches; or, if there is none, the longest.
+static void add_unscored(const Cutter *cutter, const Source *source, const GArray *ends, int64_t wanted) {
+    int64_t best_first = 0, best_length = 0;
+    for (guint i = 0; i <= ends->len; i++) {
+        int64_t first = i ? g_array_index(ends, int64_t, i - 1) : 0;
+        int64_t length = MIN(wanted, usable_tokens(cutter, source) - first);
+        for (guint j = 0; j < ends->len; j++)
+            if (g_array_index(ends, int64_t, j) > first)
+                length = MIN(length, g_array_index(ends, int64_t, j) - cutter->length - first);
+        best_first = length > best_length || (length == best_length && first < best_first) ? first : best_first;
+        best_length = MAX(length, best_length);
+    }
+    if (best_length > 0)
+        add_window(cutter, SET_FIT, source, best_first, best_length);
+}
+
+// The stretch is compared in pieces, as a small share of it can be a large share of what is scored.
+static bool add_fit_stretch(const Cutter *cutter, Source *fit, int64_t wanted, GError **error) {
+    enum { PIECE = 256 };
+    if (!encode_enough(cutter, fit, 0, 0, error))
+        return false;
+    int64_t length = MIN(wanted, usable_tokens(cutter, fit));
+    if (length > 0)
+        add_window(cutter, SET_FIT, fit, 0, length);
+    g_auto(Samples) pieces = samples_new();
+    samples_add_windows(&pieces, (const int32_t *)fit->ids->data, length / PIECE, PIECE, -1);
+    const Samples *scored = &cutter->sets[SET_SCORED];
+    return samples_overlap(&pieces, scored) || samples_overlap(scored, &cutter->sets[SET_FIT])
+               ? fail_not_held_out(fit->name, error)
+               : check_held_out(cutter, fit->name, error);
+}
+
+// The fit stretch is cut whatever the arms are, so that the tokens' hash does not depend on them.
+static bool cut_for_evaluate(Cutter *cutter, Source *scored, Source *fit, int64_t fit_length, GError **error) {
     g_autoptr(GArray) ends = splits_span_ends(cutter->options, error);
-    return ends && add_spans(cutter, scored, ends, error);
+    if (!ends || !add_spans(cutter, scored, ends, error))
+        return false;
+    if (fit->text)
+        return add_fit_stretch(cutter, fit, fit_length, error);
+    add_unscored(cutter, scored, ends, fit_length);
+    return true;
 }
 
 bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,
-                const Options *options, GError **error) {
+                const ModelConfig *config, const Options *options, GError **error) {
     Cutter cutter = {sets, tokenizer, options, window_length(options->context, options->scored), {0}};
     if (options->command == EVALUATE)
-        return cut_for_evaluate(&cutter, scored, error);
+        return cut_for_evaluate(&cutter, scored, fit, splits_fit_length(options, config), error);
     count_windows(&cutter);
     int64_t *counts = cutter.counts, fitted = (counts[SET_FIT] + counts[SET_TUNING]) * cutter.length;
     int64_t least_scored = MAX(counts[SET_SCORED] * cutter.length, counts[SET_LONG] * options->length);

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "job/options.h"
+#include "model/config.h"
 #include "text/samples.h"
 
 typedef enum {
     SET_SCORED, // what is reported: windows of --text,
     SET_LONG,   // the same text in spans of --length,
     SET_RECALL, // and fresh recall text
-    SET_FIT,    // what the sweep sees: windows or rows of the fit text,
+    SET_FIT,    // what the sweep sees: windows or rows of the fit text (for evaluate, one stretch or none),
     SET_FIT_RECALL,
     SET_TUNING, // what --max-kl and an exact sweep measure on: the fit text's next windows
     SET_TUNING_RECALL,
@@ -33,7 +34,12 @@ GArray *splits_span_ends(const Options *options, GError **error);
 
 // `fit` has no text if the job has no --fit-text. `tokenizer` may be NULL if neither has text.
 bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,
-                const Options *options, GError **error);
+                const ModelConfig *config, const Options *options, GError **error);
+
+// The tokens that evaluate fits on, if the text has them.
+static inline int64_t splits_fit_length(const Options *options, const ModelConfig *config) {
+    return options->allow_long ? options->fit_length : MIN(options->fit_length, config->rotary.longest);
+}
 
 static inline bool options_limit_kl(const Options *options) {
     return options->numbers_set & option_bit(option_find("max-kl", NULL));

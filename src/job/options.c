@@ -59,8 +59,8 @@ const Option option_table[] = {
     {OPTION("scored", COUNT, scored, RUNS, "N", NULL),
      .help = "tokens scored in a window (default: context - 1, at most 4096)"},
     {OPTION("arms", ARMS, arms, EVALUATE, "A,B", "ref,q8_g32_rot,q4_g32_rot"),
-     .help = "FORMAT, KFORMAT/VFORMAT or plan:DIR, with optional +sinksN and +recentN; a format is f16, bf16, mm2 to "
-             "mm8 or qB_gG, the last two with optional _rot"},
+     .help =
+         "FORMAT, KFORMAT/VFORMAT or plan:DIR, with optional +sinksN and +recentN; docs/formats.md has the formats"},
     {OPTION("bits", NUMBER, bits, BUDGETS, "X", "4.5"), PRICED, .rivalry = BUDGETS,
      .help = "the budget: bits a value, with scales, sinks and the recent window counted"},
     {OPTION("max-kl", NUMBER, max_kl, BUDGETS, "X", NULL), PRICED, .rivalry = BUDGETS,
@@ -78,8 +78,10 @@ const Option option_table[] = {
      .help = "last positions that each query reads in 16 bits"},
     {OPTION("sensitivity", CHOICE, sensitivity, CALIBRATE, "gradient|exact|mse", "gradient"),
      .help = "how cells are priced: by one backward pass, by a forward pass for each, or by squared error"},
-    {OPTION("fit-text", CORPUS, fit_text, CALIBRATE, "TEXT", NULL),
-     .help = "the text of the sweep (default: what follows the scored windows)"},
+    {OPTION("fit-text", CORPUS, fit_text, RUNS, "TEXT", NULL),
+     .help = "the text of the sweep, or of dictionaries and fp8 scales (default: a part of --text that is not scored)"},
+    {OPTION("fit-length", COUNT, fit_length, EVALUATE, "N", "8192"),
+     .help = "tokens that those are fitted on, within the text's and the model's length"},
     {OPTION("fit-spans", COUNT, fit_spans, CALIBRATE, "N", "4"), .rivalry = SAMPLES, .help = "windows of the sweep"},
     {OPTION("recall", NUMBER, recall, CALIBRATE, "SHARE", "0.25"), PRICED,
      .help = "the share of them that is generated recall text; 0 also leaves it out of the verification"},

@@ -20,7 +20,7 @@ typedef struct {
     char *model, *tokenizer, *rope_scaling, *weights;
     bool allow_long;
     char *text, *tokens, *tokens_hash, *span_ends, *fit_text;
-    int spans, context, scored, fit_spans, rows, length, seed;
+    int spans, context, scored, fit_spans, fit_length, rows, length, seed;
     char *sensitivity, *arms, *formats, *layers;
     double bits, max_kl, memory, threshold, recall;
     int batch, sinks, recent;

@@ -12,9 +12,15 @@
 #include "cluster/cluster.h"
 #include "output/results_file.h"
 
-static const char *const result_files[] = {
-    "summary.json",     "results.h5", "results.jsonl",        "plan.json",
-    "plan.safetensors", "job.yaml",   "sensitivity_map.json", "bit_allocation.json"};
+static const char *const result_files[] = {"summary.json",
+                                           "results.h5",
+                                           "results.jsonl",
+                                           "plan.json",
+                                           "plan.safetensors",
+                                           "job.yaml",
+                                           "sensitivity_map.json",
+                                           "bit_allocation.json",
+                                           "dictionaries.safetensors"};
 
 void folder_clear(ResultFolder *folder) {
     g_clear_pointer(&folder->path, g_free);

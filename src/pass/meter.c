@@ -1,6 +1,6 @@
 #include "pass/meter.h"
 
-#include "pass/block.h"
+#include "pass/survey.h"
 
 enum { DOT_ERROR, DOT_FAR, DOT_ALL, DOT_COUNT };
 
@@ -47,9 +47,11 @@ void meter_layer(const Meter *meter, Price *sums, int layer, const AttentionGrad
             partners[DOT_ALL] = side == SIDE_KEYS ? gradients->keys : gradients->values;
         }
         for (int format = 0; format < meter->format_count; format++) {
-            device->ops.quantize(device,
-                                 &(Quantize){meter->error, meter->pass->now.exact[side],
-                                             meter->formats + format * config->kv_heads, config->head_size, true, 0});
+            device->ops.quantize(device, &(Quantize){.out = meter->error,
+                                                     .in = meter->pass->now.exact[side],
+                                                     .formats = meter->formats + format * config->kv_heads,
+                                                     .head_size = config->head_size,
+                                                     .difference = true});
             for (int dot = 0; dot < dots.rows; dot++)
                 device->ops.head_dots(device, matrix_at(dots, dot, 0), meter->error, partners[dot], config->head_size);
             device->ops.download(device, meter->host_dots, dots.data, matrix_bytes(dots));
@@ -59,24 +61,17 @@ void meter_layer(const Meter *meter, Price *sums, int layer, const AttentionGrad
     }
 }
 
+typedef struct {
+    Meter meter;
+    Price *sums;
+} Metering;
+
+static void meter_errors(void *context, int layer) {
+    const Metering *metering = context;
+    meter_layer(&metering->meter, metering->sums, layer, NULL, 0);
+}
+
 bool meter_batch(Price *sums, Engine *engine, Batch batch, const Format *formats, int count, GError **error) {
     g_auto(Pass) pass = pass_start(engine, batch, false);
-    g_autoptr(Arm) exact = arm_reference(pass.config);
-    DeviceArm reference = storage_add_arm(&pass, exact);
-    Matrix residual = pass_new_residual(&pass);
-    Meter meter = meter_new(&pass, formats, count);
-    if (!pass_check(&pass, error))
-        return false;
-    pass_embed(&pass, residual);
-    for (int layer = 0, layers = pass.config->layers; layer < layers; layer++) {
-        const LayerWeights *weights = engine_layer(engine, layer, false, error);
-        if (!weights)
-            return false;
-        block_project(&pass, weights, residual);
-        meter_layer(&meter, sums, layer, NULL, 0);
-        if (layer < layers - 1)
-            block_finish(&pass, weights, reference, residual, 0);
-        pass_report(&pass, (layer + 1.0) / layers);
-    }
-    return device_finish(pass.device, error);
+    return survey_layers(&pass, meter_errors, &(Metering){meter_new(&pass, formats, count), sums}, error);
 }

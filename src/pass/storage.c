@@ -38,9 +38,12 @@ DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
     for (Side side = 0; side < SIDE_COUNT; side++)
         if (arm->spared.recent && !pass->recent[side].rows)
             pass->recent[side] = pass_new_side(pass, pass->engine->type);
-    return (DeviceArm){arm, arena_upload(&pass->arena, arm->formats, cells * sizeof(Format)),
-                       arena_upload(&pass->arena, spared, cells * sizeof(Format)),
-                       arm_fixed_bytes(arm) ? upload_tables(pass, arm) : NULL};
+    return (DeviceArm){
+        arm, arena_upload(&pass->arena, arm->formats, cells * sizeof(Format)),
+        arena_upload(&pass->arena, spared, cells * sizeof(Format)),
+        arm->scales ? arena_upload(&pass->arena, arm->scales, side_count(pass->config) * SCALES_MAX * sizeof(float))
+                    : NULL,
+        arm->tables ? upload_tables(pass, arm) : NULL};
 }
 
 // One side of one sample in one layer.
@@ -51,6 +54,7 @@ typedef struct {
     int first_cell;
     int64_t first, length;
     bool has_tables;
+    const float *scales;
 } Stretch;
 
 static Matrix rows_of(const Stretch *stretch, Matrix matrix) {
@@ -116,7 +120,8 @@ static Matrix round_trip(const Stretch *stretch, Matrix out, Matrix in, int64_t 
                                                      .in = matrix_rows(in, edges[part], count),
                                                      .formats = formats + stretch->first_cell,
                                                      .head_size = stretch->pass->config->head_size,
-                                                     .start = edges[part]});
+                                                     .start = edges[part],
+                                                     .scales = stretch->scales});
     }
     if (stretch->has_tables)
         transform_back(stretch, out, decoded);
@@ -133,7 +138,8 @@ void storage_read(Attention *call, Pass *pass, DeviceArm arm, int layer, int64_t
                            cell_number(pass->config, (Cell){layer, side, 0}),
                            first,
                            length,
-                           arm_count_kind(arm.arm, layer, side, FORMAT_FITTED) > 0};
+                           arm_count_kind(arm.arm, layer, side, FORMAT_FITTED) > 0,
+                           arm.scales ? arm.scales + side_number(pass->config, layer, side) * SCALES_MAX : NULL};
         Matrix exact = rows_of(&stretch, pass->now.exact[side]), stored = rows_of(&stretch, pass->stored[side]);
         if (arm_is_exact(arm.arm, layer, side)) {
             *far[side] = *near[side] = device_narrow(pass->device, stored, exact);

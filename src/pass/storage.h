@@ -14,6 +14,7 @@ DeviceTable table_upload(Arena *arena, FittedTable table);
 typedef struct {
     const Arm *arm;
     const Format *formats, *spared_formats; // [cell]
+    const float *scales;                    // as the arm has them
     DeviceTable *tables;                    // [cell], on the host
 } DeviceArm;
 

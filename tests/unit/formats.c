@@ -17,7 +17,7 @@ static double error_on_normal_data(const char *name) {
         float x[SIZE], stored[SIZE];
         for (int i = 0; i < SIZE; i++)
             stored[i] = x[i] = next_normal();
-        format_round_trip(stored, SIZE, format, 5);
+        format_round_trip(stored, SIZE, format, NULL, 5);
         for (int i = 0; i < SIZE; i++)
             sum += pow(stored[i] - x[i], 2);
     }
@@ -32,6 +32,7 @@ TEST(errors_on_normal_data_are_the_known_ones) {
     assert_near(error_on_normal_data("q4_g32"), 0.00738, 0.02);
     assert_near(error_on_normal_data("q4_g32_rot"), 0.00738, 0.02);
     assert_near(error_on_normal_data("q3_g32"), 0.0305, 0.02);
+    assert_near(error_on_normal_data("s3_g32"), 0.0262, 0.02);
 }
 
 // Lloyd-Max levels are the best that values can have one by one. With an error orthogonal to the input, their mean
@@ -51,7 +52,7 @@ TEST(the_trellis_error_is_orthogonal_to_the_input) {
         float x[HEAD_SIZE_MAX], stored[HEAD_SIZE_MAX];
         for (int i = 0; i < size; i++)
             stored[i] = x[i] = 30 * next_normal();
-        format_round_trip(stored, size, named("fit3"), 5);
+        format_round_trip(stored, size, named("fit3"), NULL, 5);
         double energy = 0, overlap = 0;
         for (int i = 0; i < size; i++) {
             energy += x[i] * x[i];
@@ -67,7 +68,7 @@ TEST(rotation_is_the_sylvester_matrix_on_each_block) {
         for (int row = 0, size = sizes[s][0], block = sizes[s][1]; row < size; row++) {
             float x[HEAD_SIZE_MAX] = {0};
             x[row] = 1;
-            hadamard_rotate(x, size);
+            format_rotate(x, size, named("mm4_rot"));
             for (int col = 0; col < size; col++) {
                 double sign = __builtin_parity(row % block & col % block) ? -1 : 1;
                 assert_near(x[col], row / block == col / block ? sign / sqrt(block) : 0, 1e-6);
@@ -83,7 +84,7 @@ TEST(awkward_vectors_stay_finite_and_close) {
             float x[SIZE];
             for (int i = 0; i < SIZE; i++)
                 x[i] = constants[c];
-            format_round_trip(x, SIZE, named(names[n]), 5);
+            format_round_trip(x, SIZE, named(names[n]), NULL, 5);
             for (int i = 0; i < SIZE; i++)
                 assert_true(constants[c] > F16_MAX ? isfinite(x[i])
                                                    : fabsf(x[i] - constants[c]) <= 1e-3f * fabsf(constants[c]) + 1e-8f);
@@ -94,7 +95,7 @@ TEST(a_nan_is_not_hidden) {
     const char *names[] = {"mm4", "q4_g32", "q4_g32_rot", "f16", "bf16", "fit4"};
     for (size_t n = 0; n < G_N_ELEMENTS(names); n++) {
         float x[SIZE] = {1, 2, NAN};
-        format_round_trip(x, SIZE, named(names[n]), 5);
+        format_round_trip(x, SIZE, named(names[n]), NULL, 5);
         assert_true(isnan(x[2]));
     }
 }

@@ -8,7 +8,7 @@ void OF_PATH(quantize)(G_GNUC_UNUSED Device *device, const Quantize *call) {
             const float *x = matrix_at(call->in, row, head * size);
             float stored[HEAD_SIZE_MAX];
             memcpy(stored, x, size * sizeof *x);
-            format_round_trip(stored, size, call->formats[head], call->start + row);
+            format_round_trip(stored, size, call->formats[head], call->scales, call->start + row);
             if (call->difference)
                 for (int i = 0; i < size; i++)
                     stored[i] -= x[i];

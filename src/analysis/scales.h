@@ -1,0 +1,8 @@
+// Fits the scales that a format keeps for all heads of a layer's keys or values.
+#pragma once
+
+#include "kernels/math/format.h"
+
+// Fills [format][SCALES_MAX] from f32 host vectors [rows, heads * head_size]. No format's scales depend on the other
+// formats or on the threads. They are NaN if a value is not finite.
+void scales_fit(float *scales, const Format *formats, int count, Matrix vectors, int head_size);
