@@ -49,8 +49,8 @@ kvcal_folder(output kvcal_analysis kvcal_cluster PkgConfig::hdf5)
 kvcal_folder(job kvcal_text PkgConfig::yaml-0.1)
 kvcal_folder(commands kvcal_job kvcal_output PkgConfig::libxxhash)
 
-# A fused multiply-add would round differently from bitsandbytes.
-set_source_files_properties(src/model/nf4.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# A fused multiply-add would round differently from bitsandbytes, and trapping comparisons would not vectorize.
+set_source_files_properties(src/model/nf4.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
 
 set(builtin_text ${PROJECT_SOURCE_DIR}/data/sample.txt)
 set_source_files_properties(src/text/corpus.c PROPERTIES

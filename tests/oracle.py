@@ -114,7 +114,7 @@ def rows(tokenizer, text, count):
 
 @torch.no_grad()
 def head_mse(model, samples):
-    """[cached layer, head, side, width] at 2, 4 and 8 bits, with nothing rounded to fp16; every sample weighs the same."""
+    """[cached layer, head, side, width] at 2, 4 and 8 bits, with nothing rounded to fp16; samples weigh the same."""
 
     def errors(x):
         return torch.stack([(x - minmax(x, bits, lambda end: end)).square().mean((1, 2)) for bits in (2, 4, 8)], -1)

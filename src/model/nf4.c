@@ -5,6 +5,12 @@
 
 #include "kernels/math/numbers.h"
 
+#ifdef __x86_64__
+#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDEST_VECTORS
+#endif
+
 enum { BLOCK = 64, LEVELS = 16, SCALE_BLOCK = 256, SCALE_LEVELS = 256 };
 
 static const float levels[LEVELS] = {
@@ -69,7 +75,7 @@ static void round_scales(float *scales, int64_t count) {
 }
 
 // Blocks run on from row to row. Gives the block's size; zeros follow a short one.
-static int load_block(float x[BLOCK], Matrix in, int64_t block) {
+__attribute__((always_inline)) static inline int load_block(float x[BLOCK], Matrix in, int64_t block) {
     int size = (int)MIN(BLOCK, in.rows * in.cols - block * BLOCK);
     for (int i = 0; i < size; i++)
         x[i] = number_load(in.data, in.type, block * BLOCK + i);
@@ -78,18 +84,23 @@ static int load_block(float x[BLOCK], Matrix in, int64_t block) {
     return size;
 }
 
-static void round_block(Matrix out, Matrix in, int64_t block, const float *rounded_scales) {
+WIDEST_VECTORS static float block_scale(Matrix in, int64_t block) {
     float x[BLOCK];
-    int size = load_block(x, in, block), codes[BLOCK];
+    load_block(x, in, block);
+    return largest_magnitude(x, BLOCK);
+}
+
+WIDEST_VECTORS static void round_block(Matrix out, Matrix in, int64_t block, const float *rounded_scales) {
+    float x[BLOCK];
+    int size = load_block(x, in, block);
     float largest = largest_magnitude(x, BLOCK), factor = reciprocal(largest);
-    for (int i = 0; i < BLOCK; i++) {
-        codes[i] = 0;
-        for (int level = 1; level < LEVELS; level++)
-            codes[i] += x[i] * factor > boundary_below(levels, level);
-    }
     float scale = rounded_scales ? rounded_scales[block] : largest;
-    for (int i = 0; i < size; i++)
-        x[i] = levels[codes[i]] * scale;
+    for (int i = 0; i < BLOCK; i++) {
+        float nearest = levels[0];
+        for (int level = 1; level < LEVELS; level++)
+            nearest = x[i] * factor > boundary_below(levels, level) ? levels[level] : nearest;
+        x[i] = nearest * scale;
+    }
     for (int i = 0; i < size; i++)
         number_store(out.data, out.type, block * BLOCK + i, x[i]);
 }
@@ -99,10 +110,8 @@ void nf4_round_trip(Matrix out, Matrix in, bool nested) {
     g_autofree float *scales = nested ? g_new0(float, blocks) : NULL;
     if (scales) {
 #pragma omp parallel for
-        for (int64_t block = 0; block < blocks; block++) {
-            float x[BLOCK];
-            scales[block] = largest_magnitude(x, load_block(x, in, block));
-        }
+        for (int64_t block = 0; block < blocks; block++)
+            scales[block] = block_scale(in, block);
         round_scales(scales, blocks);
     }
 #pragma omp parallel for
