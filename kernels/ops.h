@@ -84,7 +84,7 @@ typedef struct {
     const DeltaRule *rule;
     float *state;  // [delta_state_floats], carried from call to call; not read when `start` is 0
     int64_t start; // the position of row 0
-    void *work;    // delta_work_bytes
+    void *work;    // delta_work_bytes, aligned as `allocate` gives them
 } Delta;
 
 typedef struct {
@@ -138,6 +138,7 @@ typedef struct {
 
     // Never falls as the rows grow.
     size_t (*delta_work_bytes)(Device *device, const DeltaRule *rule, int64_t rows, bool backward);
+    // A device may round the operands of its products to out's type, and in the backward pass to 16 significant bits.
     void (*delta)(Device *device, const Delta *call);
     // For a whole sequence: `start` is 0, and `out` and `state` are unused. It computes again what it needs. Both
     // gradients are f32, and the padding's is zero.

@@ -137,15 +137,17 @@ static void trial_clear(Trial *trial) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trial, trial_clear)
 
-static double share_of_bound(Result wanted, Matrix got) {
+// The bound is the one that the case stated for the device under test.
+static double share_of_bound(Matrix wanted, Result result) {
+    Matrix got = result.values;
     double worst = 0;
     for (int64_t row = 0; row < got.rows; row++) {
         double squares = 0;
         for (int64_t col = 0; col < got.cols; col++)
-            squares += pow(matrix_get(wanted.values, row, col), 2);
-        double allowed = wanted.bound * sqrt(squares / (double)got.cols) + DBL_MIN;
+            squares += pow(matrix_get(wanted, row, col), 2);
+        double allowed = result.bound * sqrt(squares / (double)got.cols) + DBL_MIN;
         for (int64_t col = 0; col < got.cols; col++) {
-            double truth = matrix_get(wanted.values, row, col);
+            double truth = matrix_get(wanted, row, col);
             double share = fabs(matrix_get(got, row, col) - truth) / (allowed + type_epsilon(got.type) * fabs(truth));
             worst = isnan(share) ? INFINITY : fmax(worst, share);
         }
@@ -179,8 +181,8 @@ static OpCheck check_op(Device *device, OpCases cases, NumberType type, int most
             fault = "wrote outside its output";
         double worst = fault ? INFINITY : 0;
         for (guint i = 0; !fault && i < wanted.expected->len; i++)
-            worst = fmax(worst, share_of_bound(g_array_index(wanted.expected, Result, i),
-                                               g_array_index(got.expected, Result, i).values));
+            worst = fmax(worst, share_of_bound(g_array_index(wanted.expected, Result, i).values,
+                                               g_array_index(got.expected, Result, i)));
         if (worst > check.worst || check.device_failed) {
             check.worst = worst;
             g_snprintf(check.detail, sizeof check.detail, "%s%s%s", wanted.label, fault ? ": " : "",

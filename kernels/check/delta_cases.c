@@ -74,6 +74,11 @@ static void *guarded_work(Trial *trial, const DeltaRule *rule, int64_t rows, boo
 // The state is rounded at every row, and a read is a sum that mostly cancels.
 #define DELTA_BOUND (5 * F32_BOUND)
 
+// What a GPU may add, whose tensor cores take operands with this step. Keys that are nearly alike magnify it most.
+static double operand_bound(const Trial *trial, Shape shape, double epsilon) {
+    return trial->device->is_gpu ? (shape.regime == REPEATED ? 64 : 16) * epsilon : 0;
+}
+
 bool delta_case(Trial *trial, int number) {
     PICK_CASE(shapes, number);
     DeltaRule rule = draw_rule(trial, c);
@@ -87,8 +92,10 @@ bool delta_case(Trial *trial, int number) {
         trial->device->ops.delta(trial->device, &call);
         call.start += rows;
     }
-    trial_expect(trial, out, DELTA_BOUND);
-    trial_expect(trial, matrix_cols(state, 0, delta_tail_offset(&rule)), DELTA_BOUND);
+    double bound = DELTA_BOUND + (trial->type == TYPE_F32 ? 0 : operand_bound(trial, c, type_epsilon(trial->type)));
+    // A small read is made of large terms, so a rounded one is measured against all rows.
+    (trial->type == TYPE_F32 ? trial_expect : trial_expect_as_one_row)(trial, out, bound);
+    trial_expect(trial, matrix_cols(state, 0, delta_tail_offset(&rule)), bound);
     if (c.taps > 1)
         trial_expect(trial, matrix_cols(state, delta_tail_offset(&rule), state.cols - delta_tail_offset(&rule)), 0);
     return true;
@@ -103,7 +110,7 @@ bool delta_backward_case(Trial *trial, int number) {
     Matrix given = trial_input(trial, TYPE_F32, c.rows, c.value_heads * c.value_size, 1);
     Matrix gradient = trial_output(trial, TYPE_F32, c.rows, call.in.cols);
     trial->device->ops.delta_backward(trial->device, gradient, given, &call);
-    // Two such recurrences lie behind a gradient.
-    trial_expect_as_one_row(trial, gradient, 2 * DELTA_BOUND);
+    // Two such recurrences lie behind a gradient. A GPU's operands are sums of two bf16.
+    trial_expect_as_one_row(trial, gradient, 2 * (DELTA_BOUND + operand_bound(trial, c, 0x1p-15)));
     return true;
 }

@@ -1,19 +1,5 @@
-// The gated delta rule's ops, and the row-wise kernels around its scans.
+// The gated delta rule's ops, and the row-wise kernels around its walks.
 #include "kernels/cuda/delta.cuh"
-
-static __global__ void scalars_kernel(Matrix scalars, Matrix queries, Matrix keys, DeltaInput in) {
-    int group = in.rule.value_heads / in.rule.key_heads;
-    with_head_dot(queries, keys, in.rule.key_size, [&](Place place, float query_dot_key) {
-        const float *row = floats_at(in, place.row, 0);
-        for (int first = (int)place.col / in.rule.key_size * group, head = first; head < first + group; head++) {
-            DeltaCols cols = delta_cols(&in.rule, head);
-            // In double, because a bias in the last bit of a decay near 1 would grow with every row.
-            float decay = exp((double)delta_log_decay(&in.rule, head, row[cols.steps]));
-            float strength = activation_apply(ACTIVATION_SIGMOID, row[cols.strengths]);
-            scalars_at(scalars, place.row, head) = {decay, strength, query_dot_key, 0};
-        }
-    });
-}
 
 // What a warp knows of one row and value head.
 struct Gated {
@@ -45,15 +31,13 @@ static __global__ void gate_kernel(Matrix out, Matrix reads, DeltaInput in) {
         store(out, row, head * in.rule.value_size + lane_col(), gated.normed);
 }
 
-// Turns the reads into their gradient. `backward_sum` gets that gradient's dot product with the write.
-static __global__ void gate_backward_kernel(Matrix in_gradient, Matrix reads, Matrix scalars, Matrix out_gradient,
-                                            Matrix writes, DeltaInput in) {
+static __global__ void gate_backward_kernel(Matrix in_gradient, Parts of_reads, Matrix out_gradient, Matrix reads,
+                                            DeltaInput in) {
     auto [row, head] = thread_place(in.rule.value_heads, 1, WARP);
     if (row >= in.rows)
         return;
     int size = in.rule.value_size, col = head * size;
     Floats<QUAD> given = load_vector(floats_at(out_gradient, row, col), size), of_gate, of_read;
-    Floats<QUAD> write = load_vector(floats_at(writes, row, col), size);
     Gated gated = load_gated(reads, in, row, head);
     UNROLLED
     for (int i = 0; i < QUAD; i++) {
@@ -65,60 +49,60 @@ static __global__ void gate_backward_kernel(Matrix in_gradient, Matrix reads, Ma
     for (int i = 0; i < QUAD; i++)
         of_read[i] = (of_read[i] - gated.normed[i] * along) * gated.norm_factor;
     store_vector(floats_at(in_gradient, row, delta_cols(&in.rule, head).gates), size, of_gate);
-    store_vector(floats_at(reads, row, col), size, of_read);
-    float own = vector_dot(of_read, write);
-    if (lane_col() == 0)
-        scalars_at(scalars, row, head).backward_sum = own;
+    store_vector<BackwardPrecision>(parts_cols(of_reads, col, size), row, of_read);
 }
 
-// Turns a query and a key into their gradients, summed over the value heads that they serve, and gives the strengths'.
-// `backward_sum` becomes the log-decay's gradient less the next row's: what the row takes from earlier rows, less what
-// it gives to later ones.
-static __global__ void gather_kernel(Matrix in_gradient, Matrix mixed, Matrix scalars, Matrix of_queries,
-                                     Matrix of_reading_keys, Matrix of_writing_keys, DeltaInput in) {
-    int size = in.rule.key_size, group = in.rule.value_heads / in.rule.key_heads;
-    auto [row, first_head] = thread_place(in.rule.value_heads, group, WARP);
+// Sums the gradients of a query and a key over the value heads that they serve, and gives the strengths'. A row's
+// difference is its log-decay's gradient less the next row's.
+static __global__ void gather_kernel(Matrix in_gradient, DeltaWork work, DeltaInput in) {
+    int size = in.rule.key_size, value_size = in.rule.value_size, group = in.rule.value_heads / in.rule.key_heads;
+    Place place = thread_place(in.rule.value_heads, group, WARP);
+    int64_t row = place.row;
     if (row >= in.rows)
         return;
-    DeltaCols cols = delta_cols(&in.rule, first_head);
-    Floats<QUAD> query = load_vector(floats_at(mixed, row, cols.queries), size), query_sum = {};
-    Floats<QUAD> key = load_vector(floats_at(mixed, row, cols.keys), size), key_sum = {};
+    DeltaCols cols = delta_cols(&in.rule, place.col);
+    auto load_parts = [&](Parts parts, int first, int count) {
+        return load_vector<BackwardPrecision>(parts_cols(parts, first, count), row);
+    };
+    Floats<QUAD> query = load_parts(work.mixed, cols.queries, size), query_sum = {};
+    Floats<QUAD> key = load_parts(work.mixed, cols.keys, size), key_sum = {};
+    float query_dot_key = vector_dot(query, key);
     for (int member = 0; member < group; member++) {
-        int head = first_head + member;
-        RowScalars s = scalars_at(scalars, row, head);
-        Floats<QUAD> of_query = load_vector(floats_at(of_queries, row, head * size), size);
-        Floats<QUAD> of_reading = load_vector(floats_at(of_reading_keys, row, head * size), size);
-        Floats<QUAD> of_writing = load_vector(floats_at(of_writing_keys, row, head * size), size);
-        float weakness = activation_apply(ACTIVATION_SIGMOID, -*floats_at(in, row, cols.strengths + member));
+        int head = place.col + member;
+        Floats<QUAD> of_query = load_vector(floats_at(work.of_queries, row, head * size), size);
+        Floats<QUAD> of_reading = load_vector(floats_at(work.of_reading_keys, row, head * size), size);
+        Floats<QUAD> of_writing = load_vector(floats_at(work.of_writing_keys, row, head * size), size);
+        float own = vector_dot(load_parts(work.of_reads, head * value_size, value_size),
+                               load_parts(work.writes, head * value_size, value_size));
         UNROLLED
         for (int i = 0; i < QUAD; i++) {
-            query_sum[i] += of_query[i] + s.backward_sum * key[i];
-            key_sum[i] += of_reading[i] + of_writing[i] + s.backward_sum * query[i];
+            query_sum[i] += of_query[i] + own * key[i];
+            key_sum[i] += of_reading[i] + of_writing[i] + own * query[i];
         }
         float taken = vector_dot(query, of_query) + vector_dot(key, of_reading), given = vector_dot(key, of_writing);
-        __syncwarp();
         if (lane_col() == 0) {
             *floats_at(in_gradient, row, cols.strengths + member) =
-                (given + s.query_dot_key * s.backward_sum) * weakness;
-            scalars_at(scalars, row, head).backward_sum = taken - given;
+                delta_strength_gradient(*floats_at(in, row, cols.strengths + member), given + own * query_dot_key);
+            *floats_at(work.differences, row, head) = taken - given;
         }
     }
-    store_vector(floats_at(mixed, row, cols.queries), size, query_sum);
-    store_vector(floats_at(mixed, row, cols.keys), size, key_sum);
+    store_vector(floats_at(work.of_mixed, row, cols.queries), size, query_sum);
+    store_vector(floats_at(work.of_mixed, row, cols.keys), size, key_sum);
 }
 
 // A block takes one segment of one head. Head 0 also clears the padding.
-static __global__ void steps_backward_kernel(Matrix in_gradient, Matrix scalars, Matrix anchors, DeltaInput in) {
+static __global__ void steps_backward_kernel(Matrix in_gradient, Matrix all_differences, Matrix anchors,
+                                             DeltaInput in) {
     float *differences = shared_memory<float>();
-    int head = blockIdx.y, parts = in.rule.value_size / WARP_COLS;
+    int head = blockIdx.y, terms = warps_of_head(in.rule);
     int64_t row = (int64_t)blockIdx.x * SEGMENT + threadIdx.x;
-    differences[threadIdx.x] = row < in.rows ? scalars_at(scalars, row, head).backward_sum : 0;
+    differences[threadIdx.x] = row < in.rows ? *floats_at(all_differences, row, head) : 0;
     __syncthreads();
     if (row >= in.rows)
         return;
     float sum = 0;
-    for (int part = 0; blockIdx.x < anchors.rows && part < parts; part++)
-        sum += *floats_at(anchors, blockIdx.x, head * parts + part);
+    for (int term = 0; blockIdx.x < anchors.rows && term < terms; term++)
+        sum += *floats_at(anchors, blockIdx.x, head * terms + term);
     for (int later = SEGMENT - 1; later >= (int)threadIdx.x; later--)
         sum += differences[later];
     DeltaCols cols = delta_cols(&in.rule, head);
@@ -128,43 +112,46 @@ static __global__ void steps_backward_kernel(Matrix in_gradient, Matrix scalars,
         *floats_at(in_gradient, row, col) = 0;
 }
 
-// Gives the bytes taken. `memory` is NULL if only they are wanted.
-static size_t lay_out(DeltaWork &work, void *memory, const DeltaRule &rule, int64_t rows, bool backward) {
-    size_t bytes = 0;
-    auto take = [&](int64_t count, int64_t cols) {
-        Matrix matrix = matrix_dense(memory ? (char *)memory + bytes : nullptr, TYPE_F32, count, cols);
-        bytes += round_up(matrix_bytes(matrix), 256);
+// `memory` is NULL if only the size is wanted.
+template <typename P> static DeltaWork lay_out(void *memory, const DeltaRule &rule, int64_t rows, bool backward) {
+    DeltaWork work = {};
+    Matrix &all = work;
+    all = matrix_dense(memory, TYPE_F32, 1, 0);
+    auto take = [&](int64_t count, int64_t cols, NumberType type = TYPE_F32, int copies = 1) {
+        Matrix matrix = matrix_dense(memory ? matrix_at(all, 0, all.cols) : nullptr, type, count, cols);
+        all.stride = all.cols += round_up(copies * matrix_bytes(matrix), 256) / sizeof(float);
         return matrix;
     };
-    int64_t keys = rule.value_heads * rule.key_size, values = rule.value_heads * rule.value_size;
-    int64_t backward_rows = backward ? rows : 0, edges = std::max<int64_t>(backward_rows - 1, 0) / SEGMENT;
-    work = {take(rows, delta_channels(&rule)),
-            take(rows, rule.value_heads * sizeof(RowScalars) / sizeof(float)),
-            take(rows, values),
-            take(backward_rows, values),
-            take(backward_rows, keys),
-            take(backward_rows, keys),
-            take(backward_rows, keys),
-            take(edges, delta_tail_offset(&rule)),
-            take(edges, values / WARP_COLS)};
-    return bytes;
+    auto take_parts = [&](int64_t cols) { return Parts{take(rows, cols, P::TYPE, P::PARTS)}; };
+    int heads = rule.value_heads, values = heads * rule.value_size, channels = delta_channels(&rule);
+    work.mixed = take_parts(channels);
+    work.decays = take(divide_up(rows, CHUNK_ROWS), heads * sizeof(ChunkDecays) / sizeof(float));
+    work.squares = {take_parts(heads * CHUNK_ROWS), take_parts(heads * CHUNK_ROWS)};
+    work.reads = take(rows, backward ? channels : values);
+    if (!backward)
+        return work;
+    work.of_mixed = work.reads;
+    if (memory)
+        work.reads = matrix_cols(work.of_mixed, channels - values, values);
+    work.writes = take_parts(values);
+    work.of_reads = take_parts(values);
+    work.of_squares = {take_parts(heads * CHUNK_ROWS), take_parts(heads * CHUNK_ROWS)};
+    for (Matrix *gradient : {&work.of_queries, &work.of_reading_keys, &work.of_writing_keys})
+        *gradient = take(rows, heads * rule.key_size);
+    work.differences = take(rows, heads);
+    int64_t edges = std::max<int64_t>(rows - 1, 0) / SEGMENT;
+    work.checkpoints = take(edges, delta_tail_offset(&rule));
+    work.anchors = take(edges, heads * warps_of_head(rule));
+    return work;
 }
 
 size_t gpu_delta_work_bytes(Device *, const DeltaRule *rule, int64_t rows, bool backward) {
-    DeltaWork work;
-    return lay_out(work, nullptr, *rule, rows, backward);
+    return matrix_bytes(backward ? lay_out<BackwardPrecision>(nullptr, *rule, rows, true)
+                                 : lay_out<FullPrecision>(nullptr, *rule, rows, false));
 }
 
-// Everything up to the reads. `state` is NULL in a backward call.
-static DeltaWork read_rows(Gpu &gpu, const DeltaInput &in, void *memory, float *state) {
-    DeltaWork work;
-    lay_out(work, memory, in.rule, in.rows, !state);
-    delta_mix(gpu, work.mixed, in, state ? state + delta_tail_offset(&in.rule) : nullptr);
-    int width = delta_cols(&in.rule, 0).keys;
-    Matrix queries = matrix_cols(work.mixed, 0, width), keys = matrix_cols(work.mixed, width, width);
-    LAUNCH(gpu, scalars_kernel, grid_of_heads(keys, in.rule.key_size), work.scalars, queries, keys, in);
-    delta_scan(gpu, work, in, state);
-    return work;
+static Grid grid_of_vectors(const DeltaInput &in, int heads) {
+    return grid_of_threads(in.rows * heads * WARP);
 }
 
 void gpu_delta(Device *device, const Delta *call) {
@@ -172,8 +159,14 @@ void gpu_delta(Device *device, const Delta *call) {
     if (!require_quads(gpu, "delta", call->out, call->in))
         return;
     DeltaInput in = {call->in, *call->rule, call->start};
-    DeltaWork work = read_rows(gpu, in, call->work, call->state);
-    LAUNCH(gpu, gate_kernel, grid_of_threads(in.rows * in.rule.value_heads * WARP), call->out, work.reads, in);
+    DeltaWork work;
+    NumberType type = call->out.type;
+    with_precision(type,
+                   [&](auto precision) { work = lay_out<decltype(precision)>(call->work, in.rule, in.rows, false); });
+    delta_mix(gpu, work, in, call->state, type);
+    delta_squares(gpu, work, in, type);
+    delta_walk(gpu, work, in, call->state, type);
+    LAUNCH(gpu, gate_kernel, grid_of_vectors(in, in.rule.value_heads), call->out, work.reads, in);
 }
 
 void gpu_delta_backward(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call) {
@@ -181,13 +174,17 @@ void gpu_delta_backward(Device *device, Matrix in_gradient, Matrix out_gradient,
     if (!require_quads(gpu, "delta_backward", in_gradient, out_gradient, call->in))
         return;
     DeltaInput in = {call->in, *call->rule, 0};
-    DeltaWork work = read_rows(gpu, in, call->work, nullptr);
-    LAUNCH(gpu, gate_backward_kernel, grid_of_threads(in.rows * in.rule.value_heads * WARP), in_gradient, work.reads,
-           work.scalars, out_gradient, work.writes, in);
-    delta_scan_backward(gpu, work, in);
-    LAUNCH(gpu, gather_kernel, grid_of_threads(in.rows * in.rule.key_heads * WARP), in_gradient, work.mixed,
-           work.scalars, work.of_queries, work.of_reading_keys, work.of_writing_keys, in);
+    DeltaWork work = lay_out<BackwardPrecision>(call->work, in.rule, in.rows, true);
+    delta_mix_again(gpu, work, in);
+    delta_squares_again(gpu, work, in);
+    delta_walk_again(gpu, work, in);
+    LAUNCH(gpu, gate_backward_kernel, grid_of_vectors(in, in.rule.value_heads), in_gradient, work.of_reads,
+           out_gradient, work.reads, in);
+    delta_walk_of_values(gpu, work, in);
+    delta_squares_backward(gpu, work, in);
+    delta_walk_of_keys(gpu, work, in);
+    LAUNCH(gpu, gather_kernel, grid_of_vectors(in, in.rule.key_heads), in_gradient, work, in);
     Grid segments = {divide_up(in.rows, SEGMENT), SEGMENT, SEGMENT * sizeof(float), in.rule.value_heads};
-    LAUNCH(gpu, steps_backward_kernel, segments, in_gradient, work.scalars, work.anchors, in);
-    delta_mix_backward(gpu, in_gradient, work.mixed, in);
+    LAUNCH(gpu, steps_backward_kernel, segments, in_gradient, work.differences, work.anchors, in);
+    delta_mix_backward(gpu, in_gradient, work.of_mixed, in);
 }

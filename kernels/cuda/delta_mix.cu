@@ -48,44 +48,49 @@ static __device__ __forceinline__ void convolve(Floats<QUAD> (&sums)[RUN], const
     }
 }
 
-// NULL where the convolution reads zeros.
-static __device__ __forceinline__ const float *input_row(const DeltaInput &in, const float *tail, int64_t row) {
-    if (row >= 0)
-        return row < in.rows ? floats_at(in, row, 0) : nullptr;
-    return in.start ? tail + (in.rule.taps - 1 + row) * delta_channels(&in.rule) : nullptr;
-}
-
-// In the backward direction, `mixed` holds their gradient, and gets the gradient of what was convolved.
-template <bool BACKWARD> static __global__ void mix_kernel(Matrix mixed, DeltaInput in, const float *tail) {
-    Run run = warp_run(in.rule);
+// Calls use(row, what was convolved, its SiLU, the factor that makes that a unit vector or 0) for the rows of the run.
+template <typename Use>
+static __device__ __forceinline__ void for_mixed(Run run, const DeltaInput &in, const float *tail, Use use) {
     if (run.first_row >= in.rows)
         return;
     Floats<QUAD> convolved[RUN] = {};
     convolve(convolved, in.rule, run, [&](int r) {
-        const float *row = input_row(in, tail, run.first_row + r);
+        const float *row = delta_input_row(in, &in.rule, in.start ? tail : nullptr, run.first_row + r);
         return row ? load_vector(row + run.col, run.size) : Floats<QUAD>{};
     });
     UNROLLED
     for (int r = 0; r < RUN; r++) {
-        if (run.first_row + r >= in.rows)
-            continue;
-        float *place = floats_at(mixed, run.first_row + r, run.col);
-        Floats<QUAD> x, given = BACKWARD ? load_vector(place, run.size) : Floats<QUAD>{};
+        Floats<QUAD> x;
         UNROLLED
         for (int i = 0; i < QUAD; i++)
             x[i] = activation_apply(ACTIVATION_SILU, convolved[r][i]);
-        float factor = 1, along = 0;
-        if (run.length) {
-            float unit_factor = delta_unit_factor(vector_dot(x, x));
-            factor = unit_factor * run.length;
-            along = BACKWARD ? vector_dot(given, x) * unit_factor * unit_factor : 0;
-        }
+        if (run.first_row + r < in.rows)
+            use(run.first_row + r, convolved[r], x, run.length ? delta_unit_factor(vector_dot(x, x)) : 0);
+    }
+}
+
+template <typename P> static __global__ void mix_kernel(Parts mixed, DeltaInput in, const float *tail) {
+    Run run = warp_run(in.rule);
+    for_mixed(run, in, tail, [&](int64_t row, Floats<QUAD>, Floats<QUAD> x, float unit_factor) {
         UNROLLED
         for (int i = 0; i < QUAD; i++)
-            x[i] = factor *
-                   (BACKWARD ? (given[i] - x[i] * along) * activation_slope(ACTIVATION_SILU, convolved[r][i]) : x[i]);
-        store_vector(place, run.size, x);
-    }
+            x[i] *= run.length ? unit_factor * run.length : 1;
+        store_vector<P>(parts_cols(mixed, run.col, run.size), row, x);
+    });
+}
+
+// In place, to the gradient of what was convolved.
+static __global__ void mix_backward_kernel(Matrix of_mixed, DeltaInput in) {
+    Run run = warp_run(in.rule);
+    for_mixed(run, in, nullptr, [&](int64_t row, Floats<QUAD> convolved, Floats<QUAD> x, float unit_factor) {
+        float *place = floats_at(of_mixed, row, run.col), factor = run.length ? unit_factor * run.length : 1;
+        Floats<QUAD> given = load_vector(place, run.size);
+        float along = run.length ? vector_dot(given, x) * unit_factor * unit_factor : 0;
+        UNROLLED
+        for (int i = 0; i < QUAD; i++)
+            given[i] = factor * (given[i] - x[i] * along) * activation_slope(ACTIVATION_SILU, convolved[i]);
+        store_vector(place, run.size, given);
+    });
 }
 
 // Oldest row first, because a short call keeps some of the old tail.
@@ -93,7 +98,7 @@ static __global__ void keep_tail_kernel(float *tail, DeltaInput in) {
     int channels = delta_channels(&in.rule), kept = in.rule.taps - 1;
     auto [beyond, col] = thread_place(channels, 1);
     for (int r = 0; !beyond && r < kept; r++) {
-        const float *row = input_row(in, tail, in.rows - kept + r);
+        const float *row = delta_input_row(in, &in.rule, in.start ? tail : nullptr, in.rows - kept + r);
         tail[r * channels + col] = row ? row[col] : 0;
     }
 }
@@ -113,15 +118,21 @@ static __global__ void convolve_backward_kernel(Matrix in_gradient, Matrix of_co
             store_vector(floats_at(in_gradient, last_row - r, run.col), run.size, sums[r]);
 }
 
-void delta_mix(Gpu &gpu, Matrix mixed, const DeltaInput &in, float *tail) {
-    if (in.rule.taps == 1)
-        tail = nullptr; // it is empty, and lies past the state's end
-    LAUNCH(gpu, mix_kernel<false>, grid_of_runs(in), mixed, in, tail);
+void delta_mix(Gpu &gpu, const DeltaWork &work, const DeltaInput &in, float *state, NumberType type) {
+    // An empty tail would lie past the state's end.
+    float *tail = in.rule.taps > 1 ? state + delta_tail_offset(&in.rule) : nullptr;
+    with_precision(type, [&](auto precision) {
+        LAUNCH(gpu, mix_kernel<decltype(precision)>, grid_of_runs(in), work.mixed, in, tail);
+    });
     if (tail)
-        LAUNCH(gpu, keep_tail_kernel, grid_of_threads(mixed.cols), tail, in);
+        LAUNCH(gpu, keep_tail_kernel, grid_of_threads(work.mixed.cols), tail, in);
+}
+
+void delta_mix_again(Gpu &gpu, const DeltaWork &work, const DeltaInput &in) {
+    LAUNCH(gpu, mix_kernel<BackwardPrecision>, grid_of_runs(in), work.mixed, in, (const float *)nullptr);
 }
 
 void delta_mix_backward(Gpu &gpu, Matrix in_gradient, Matrix of_mixed, const DeltaInput &in) {
-    LAUNCH(gpu, mix_kernel<true>, grid_of_runs(in), of_mixed, in, (const float *)nullptr);
+    LAUNCH(gpu, mix_backward_kernel, grid_of_runs(in), of_mixed, in);
     LAUNCH(gpu, convolve_backward_kernel, grid_of_runs(in), in_gradient, of_mixed, in);
 }
