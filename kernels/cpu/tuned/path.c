@@ -29,6 +29,9 @@ static void install(Device *device) {
     device->chunk_rows = CLAMP(128 * omp_get_max_threads(), device->chunk_rows, 4096);
 #ifdef PAIRS
     device->fastest_type = TYPE_BF16;
+    install_delta_avx512(&device->ops);
+#else
+    OF_PATH(install_delta)(&device->ops);
 #endif
 }
 

@@ -17,6 +17,11 @@ DECLARE_PRODUCTS(OF_PATH);
 // Pairs serve bf16 only; the plain AVX-512 path takes the other types.
 #define OF_AVX512(name) name##_avx512
 DECLARE_PRODUCTS(OF_AVX512);
+void install_delta_avx512(Ops *ops);
+#else
+void OF_PATH(install_delta)(Ops *ops);
+size_t OF_PATH(delta_backward_bytes)(const DeltaRule *rule, int64_t rows);
+void OF_PATH(delta_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);
 #endif
 
 void OF_PATH(quantize)(Device *device, const Quantize *call);

@@ -1,5 +1,6 @@
-// The register tile that matrix products and attention share. Operands are 32-bit words: one float each, or with
-// PAIRS two bf16 that are neighbours along the sum. Each sum runs in order, so no result depends on the threads.
+// The register tile that matrix products, attention and the delta rule share. Operands are 32-bit words: one float
+// each, or with PAIRS two bf16 that are neighbours along the sum. Each sum runs in order, so no result depends on the
+// threads.
 #pragma once
 
 #include "kernels/cpu/tuned/simd.h"
@@ -43,15 +44,23 @@ INLINE Floats multiply_add(Floats sum, Floats a, Floats b) {
 #endif
 }
 
-// sums[row][col] += the sum over k of a[row * row_step + k * depth_step] * b[k][col], in the first `vectors` of a row.
-INLINE void tile_multiply(TileRow *sums, int vectors, const uint32_t *a, int64_t row_step, int64_t depth_step,
-                          const TileRow *b, int64_t depth) {
+// sums[row][col] += the sum over k of a[row * row_step + k * depth_step] * b[k * b_step + col], in the first `vectors`
+// of a row. The steps count words.
+INLINE void tile_multiply_strided(TileRow *sums, int vectors, const void *a, int64_t row_step, int64_t depth_step,
+                                  const void *b, int64_t b_step, int64_t depth) {
+    typedef uint32_t __attribute__((may_alias)) AnyWord;
+    const AnyWord *left = a, *right = b;
     UNROLLED_BY(4)
-    for (int64_t k = 0; k < depth; k++, a += depth_step)
+    for (int64_t k = 0; k < depth; k++, left += depth_step, right += b_step)
         FOR_TILE(row, vector)
             if (vector < vectors)
-                sums[row][vector] =
-                    multiply_add(sums[row][vector], (Floats)(a[row * row_step] + (Words){0}), b[k][vector]);
+                sums[row][vector] = multiply_add(sums[row][vector], (Floats)(left[row * row_step] + (Words){0}),
+                                                 load(right + vector * LANES));
+}
+
+INLINE void tile_multiply(TileRow *sums, int vectors, const uint32_t *a, int64_t row_step, int64_t depth_step,
+                          const TileRow *b, int64_t depth) {
+    tile_multiply_strided(sums, vectors, a, row_step, depth_step, b, TILE_COLS, depth);
 }
 
 // Puts a run of words into one column of a tile's right operand.
