@@ -60,7 +60,7 @@ def test_summary_and_rows_follow_from_the_tokens(kvcal, llama):
 
 
 def test_windows_end_where_they_are_told_to(kvcal, llama):
-    ends = [300, 89, 330]
+    ends = [300, 89, 340]
     job = ["evaluate", "--model", llama, "--context", 48, "--scored", 40, "--arms", "mm3", "--span-ends"]
     result = kvcal.job(*job, ",".join(map(str, ends)))
     ids = tiny_models.tokenizer().encode(tiny_models.SAMPLE.read_text()).ids
@@ -68,11 +68,11 @@ def test_windows_end_where_they_are_told_to(kvcal, llama):
     assert result.datasets["scores/tokens"].tolist() == windows
     assert result.datasets["scores/span_ends"].tolist() == ends
     rows = [json.loads(line) for line in (result.folder / "results.jsonl").read_text().splitlines()]
-    assert [row["span"] for row in rows] == [300, 300, 89, 89, 330, 330]
+    assert [row["span"] for row in rows] == [300, 300, 89, 89, 340, 340]
 
     assert f"has {len(ids) + 1}, but builtin has only {len(ids)} tokens" in kvcal.refusal(*job, len(ids) + 1)
     assert 'has "88", but takes whole numbers from 89 up' in kvcal.refusal(*job, "300,88")
-    assert "has 300 twice" in kvcal.refusal(*job, "300,300")
+    assert "300 and 339, which would score some tokens twice" in kvcal.refusal(*job, "300,339")
     assert "not both" in kvcal.refusal(*job, 300, "--spans", 2)
 
 

@@ -11,6 +11,15 @@ Measurements measurements_new(const GPtrArray *arms, const Samples *windows, int
     return all;
 }
 
+void measurement_fill(Measurement *arm, const Measurements *all, const TokenScore *scores, const TaskCost *costs,
+                      NumberType precision) {
+    memcpy(arm->scores, scores, all->spans * all->scored * sizeof *scores);
+    memcpy(arm->costs, costs, all->spans * sizeof *costs);
+    arm->figures = figures_of(scores, all->spans * all->scored);
+    arm->precision = precision;
+    arm->is_filled = true;
+}
+
 double measurement_kl_between(const Measurements *all, const Measurement *arm, int64_t first, int64_t end) {
     double sum = 0;
     for (int64_t span = 0; span < all->spans; span++)

@@ -11,6 +11,7 @@ typedef struct {
 typedef struct {
     const Arm *arm;
     double predicted_kl; // or NaN
+    bool is_filled;      // the rest holds what was measured
     NumberType precision;
     TokenScore *scores; // [span][scored]
     TaskCost *costs;    // [span]
@@ -28,6 +29,10 @@ typedef struct {
 Measurements measurements_new(const GPtrArray *arms, const Samples *windows, int64_t scored);
 void measurements_clear(Measurements *measurements);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Measurements, measurements_clear)
+
+// Copies scores and costs of the shape that `all` has.
+void measurement_fill(Measurement *arm, const Measurements *all, const TokenScore *scores, const TaskCost *costs,
+                      NumberType precision);
 
 static inline int64_t window_length(int64_t context, int64_t scored) {
     return context + scored + 1;

@@ -15,23 +15,32 @@ static double mean_kl(const TokenScore *scores, int64_t count) {
     return sum / (double)count;
 }
 
-// Nearby tokens are correlated, so the spread comes from the means of long stretches. The interval is symmetric in
-// the logarithm, since KL is positive and has a long tail.
-static void add_interval(Figures *figures, const TokenScore *scores, int64_t count) {
+static double mean_excess(const TokenScore *scores, const TokenScore *others, int64_t first, int64_t end) {
+    return mean_kl(scores + first, end - first) - (others ? mean_kl(others + first, end - first) : 0);
+}
+
+// Half the 95% interval of the mean KL, less that of `others` unless they are NULL. Nearby tokens are correlated, so
+// the spread comes from the means of long stretches.
+static double margin_of(const TokenScore *scores, const TokenScore *others, int64_t count) {
     int stretches = (int)MIN(STRETCHES, count);
-    if (stretches < 2) {
-        figures->kl_low = figures->kl_high = NAN;
-        return;
-    }
-    double squares = 0;
-    for (int i = 0; i < stretches; i++) {
-        int64_t first = count * i / stretches, end = count * (i + 1) / stretches;
-        squares += pow(mean_kl(scores + first, end - first) - figures->mean_kl, 2);
-    }
-    double margin = student_t[stretches - 2] * sqrt(squares / (stretches - 1) / stretches);
-    double factor = figures->mean_kl > 0 ? exp(margin / figures->mean_kl) : 1;
+    if (stretches < 2)
+        return NAN;
+    double mean = mean_excess(scores, others, 0, count), squares = 0;
+    for (int i = 0; i < stretches; i++)
+        squares += pow(mean_excess(scores, others, count * i / stretches, count * (i + 1) / stretches) - mean, 2);
+    return student_t[stretches - 2] * sqrt(squares / (stretches - 1) / stretches);
+}
+
+// Symmetric in the logarithm, since KL is positive and has a long tail.
+static void add_interval(Figures *figures, const TokenScore *scores, int64_t count) {
+    double margin = margin_of(scores, NULL, count), factor = exp(margin == 0 ? 0 : margin / figures->mean_kl);
     figures->kl_low = figures->mean_kl / factor;
     figures->kl_high = figures->mean_kl * factor;
+}
+
+Difference difference_of(const TokenScore *scores, const TokenScore *others, int64_t count) {
+    double mean = mean_excess(scores, others, 0, count), margin = margin_of(scores, others, count);
+    return (Difference){mean, mean - margin, mean + margin};
 }
 
 static int compare_floats(const void *a, const void *b) {

@@ -11,6 +11,13 @@ typedef struct {
 // `scores` is in the order of the text.
 Figures figures_of(const TokenScore *scores, int64_t count);
 
+// One arm's mean KL less another's on the same tokens, with its 95% interval.
+typedef struct {
+    double kl, low, high;
+} Difference;
+
+Difference difference_of(const TokenScore *scores, const TokenScore *others, int64_t count);
+
 void floats_sort(float *values, int64_t count);
 
 // Linear between neighbours, as in numpy and PyTorch.

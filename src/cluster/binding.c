@@ -71,7 +71,10 @@ bool binding_open(Binding *binding, const char *device, int threads, GError **er
             sharers += neighbours[i].visible_gpus == own.visible_gpus;
         sharers = (int)divide_up(sharers, device_gpu_count());
     }
-    binding->memory = binding->device->ops.free_bytes(binding->device) / MAX(sharers, 1);
+    // The least of all ranks, so that they plan alike.
+    int mebibytes = (int)((binding->device->ops.free_bytes(binding->device) / MAX(sharers, 1)) >> 20);
+    reduce_everywhere(&mebibytes, 1, MPI_MIN);
+    binding->memory = (size_t)mebibytes << 20;
     g_strlcpy(own.device, binding->device->name, sizeof own.device);
     return check_and_log_seats(&own, binding->device->is_gpu, error);
 }

@@ -87,6 +87,10 @@ void cluster_share(void *bytes, size_t count) {
     broadcast(bytes, count, 0);
 }
 
+void cluster_share_from(int root, void *bytes, size_t count) {
+    broadcast(bytes, count, root);
+}
+
 void cluster_share_text(char **text) {
     broadcast_text(text, 0);
 }

@@ -25,6 +25,8 @@ void cluster_share(void *bytes, size_t count);
 void cluster_share_text(char **text);
 void cluster_share_array(GArray *array);
 
+void cluster_share_from(int root, void *bytes, size_t count);
+
 // On rank `root`, all ranks' bytes one after another; elsewhere nothing.
 GBytes *cluster_gather(const void *bytes, size_t size, int root);
 

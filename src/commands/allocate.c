@@ -39,7 +39,10 @@ static bool solve(Results *results, ResultFolder *folder, const Options *options
         json_pack("{ss sO* ss}", "model", model, "revision", json_object_get(summary, "revision"), "device", "cpu"));
     g_autofree char *text = json_file_text(summary);
     g_autoptr(GString) state = g_string_new(text);
-    return !cluster_leads() || delivery_claim(folder, options, model, state, error);
+    if (!cluster_leads())
+        return true;
+    delivery_name(folder, options, model, state);
+    return folder_claim(folder, options->force, error);
 }
 
 bool command_allocate(Options *options, GError **error) {

@@ -62,36 +62,6 @@ static GArray *read_formats(const Run *run, Results *results, GError **error) {
     return g_steal_pointer(&formats);
 }
 
-static bool prepare(void *context, Run *run, Results *results, G_GNUC_UNUSED GString *state, GError **error) {
-    Calibration *calibration = context;
-    const Options *options = run->options;
-    calibration->budget = budget_of(options, window_length(options->context, options->scored));
-    run->needs_backward = !options_use(options, "mse");
-    g_autoptr(GArray) formats = run->needs_backward ? read_formats(run, results, error) : NULL;
-    calibration->sweep = sweep_new(&run->inputs.config, formats, (Spared){options->sinks, options->recent});
-    if (!run->needs_backward || !formats)
-        return !run->needs_backward;
-    if (options->sinks + options->recent >= options->context + options->scored)
-        return fail_input(error,
-                          "--sinks and --recent cover a whole window, so nothing would be measured; raise --context");
-    return read_layers(calibration->exact_layers, options->layers, &run->inputs.config, error) &&
-           (calibration->budget.kind == BUDGET_KL || budget_check(&calibration->sweep, calibration->budget, error));
-}
-
-static Arm *find_plan(Calibration *calibration, Run *run, Results *results, GError **error) {
-    Sweep *sweep = &calibration->sweep;
-    if (!sweep_is_priced(sweep)) {
-        json_object_set_new(results->summary, "threshold", json_real(run->options->threshold));
-        return sweep_by_mse(sweep, run, error) ? sweep_plan_by_threshold(sweep, run->options->threshold) : NULL;
-    }
-    results_add_budget(results, calibration->budget);
-    if (!sweep_by_gradient(sweep, run, results, error) ||
-        (options_use(run->options, "exact") && !sweep_exactly(sweep, run, calibration->exact_layers, error)))
-        return NULL;
-    return calibration->budget.kind == BUDGET_KL ? tuning_find_plan(run, sweep, calibration->budget, error)
-                                                 : budget_allocate(sweep, calibration->budget);
-}
-
 static void add_rival(GPtrArray *arms, const Sweep *sweep, int index, Spared spared) {
     Format format = sweep_format(sweep, index);
     g_autofree char *plain = format_name(format);
@@ -113,6 +83,48 @@ static GPtrArray *with_rivals(Arm *plan, const Sweep *sweep) {
     if (!sweep_is_priced(sweep) || sweep->spared.sinks || sweep->spared.recent)
         add_rival(arms, sweep, sweep_is_priced(sweep) ? SWEEP_RIVAL : MSE_AT_8, sweep->spared);
     return arms;
+}
+
+static Arm *stand_in_for_plan(const Sweep *sweep) {
+    Format format = sweep_format(sweep, (int)sweep->formats->len - 1);
+    Arm *arm = arm_uniform("plan", sweep->config, format, format);
+    arm->spared = sweep->spared;
+    size_t bytes = cell_count(sweep->config) * table_floats(sweep->config->head_size) * sizeof(float);
+    if (format.kind == FORMAT_FITTED)
+        arm->tables = g_bytes_new_take(g_malloc0(bytes), bytes);
+    return arm;
+}
+
+static bool prepare(void *context, Run *run, Results *results, G_GNUC_UNUSED GString *state, GError **error) {
+    Calibration *calibration = context;
+    const Options *options = run->options;
+    calibration->budget = budget_of(options, window_length(options->context, options->scored));
+    run->needs_backward = !options_use(options, "mse");
+    g_autoptr(GArray) formats = run->needs_backward ? read_formats(run, results, error) : NULL;
+    calibration->sweep = sweep_new(&run->inputs.config, formats, (Spared){options->sinks, options->recent});
+    run->arms = with_rivals(stand_in_for_plan(&calibration->sweep), &calibration->sweep);
+    run->fits = true;
+    if (!run->needs_backward || !formats)
+        return !run->needs_backward;
+    if (options->sinks + options->recent >= options->context + options->scored)
+        return fail_input(error,
+                          "--sinks and --recent cover a whole window, so nothing would be measured; raise --context");
+    return read_layers(calibration->exact_layers, options->layers, &run->inputs.config, error) &&
+           (calibration->budget.kind == BUDGET_KL || budget_check(&calibration->sweep, calibration->budget, error));
+}
+
+static Arm *find_plan(Calibration *calibration, Run *run, Results *results, GError **error) {
+    Sweep *sweep = &calibration->sweep;
+    if (!sweep_is_priced(sweep)) {
+        json_object_set_new(results->summary, "threshold", json_real(run->options->threshold));
+        return sweep_by_mse(sweep, run, error) ? sweep_plan_by_threshold(sweep, run->options->threshold) : NULL;
+    }
+    results_add_budget(results, calibration->budget);
+    if (!sweep_by_gradient(sweep, run, results, error) ||
+        (options_use(run->options, "exact") && !sweep_exactly(sweep, run, calibration->exact_layers, error)))
+        return NULL;
+    return calibration->budget.kind == BUDGET_KL ? tuning_find_plan(run, sweep, calibration->budget, error)
+                                                 : budget_allocate(sweep, calibration->budget);
 }
 
 static bool calibrate(void *context, Run *run, Results *results, GError **error) {
@@ -146,7 +158,7 @@ static bool calibrate(void *context, Run *run, Results *results, GError **error)
 
 bool command_calibrate(Options *options, GError **error) {
     Calibration calibration = {0};
-    bool done = run_job(options, (Job){prepare, calibrate, &calibration}, error);
+    bool done = run_job(options, (Job){.prepare = prepare, .measure = calibrate, .context = &calibration}, error);
     sweep_clear(&calibration.sweep);
     return done;
 }

@@ -10,8 +10,7 @@
 #include "job/job_file.h"
 #include "output/tables.h"
 
-bool delivery_claim(ResultFolder *folder, const Options *options, const char *model, const GString *state,
-                    GError **error) {
+void delivery_name(ResultFolder *folder, const Options *options, const char *model, const GString *state) {
     g_autofree char *saved = job_file_text(options);
     folder->job = g_strdup_printf("# kvcal %s, files %016" G_GINT64_MODIFIER "x\n%s", KVCAL_VERSION,
                                   XXH3_64bits(state->str, state->len), saved);
@@ -20,7 +19,6 @@ bool delivery_claim(ResultFolder *folder, const Options *options, const char *mo
     folder->path = options->out ? g_strdup(options->out)
                                 : g_strdup_printf("results/%s-%s-%08x", command_table[options->command].name, name,
                                                   (unsigned)XXH3_64bits(folder->job, strlen(folder->job)));
-    return folder_claim(folder, options->force, error);
 }
 
 void delivery_share(ResultFolder *folder) {

@@ -4,9 +4,8 @@
 #include "job/options.h"
 #include "output/folder.h"
 
-// Rank 0 only. `state` is all that can change the result although the options stay the same.
-bool delivery_claim(ResultFolder *folder, const Options *options, const char *model, const GString *state,
-                    GError **error);
+// Rank 0 only, before folder_claim. `state` is all that can change the result although the options stay the same.
+void delivery_name(ResultFolder *folder, const Options *options, const char *model, const GString *state);
 
 // Collective. Tells the other ranks of the folder.
 void delivery_share(ResultFolder *folder);

@@ -3,8 +3,10 @@
 #include "base/log.h"
 #include "cluster/cluster.h"
 #include "cluster/tasks.h"
+#include "commands/memory_plan.h"
+#include "commands/not_finite.h"
 #include "kernels/check/check.h"
-#include "pass/scoring.h"
+#include "pass/probes.h"
 
 enum { PROBE_TOKENS = 256 };
 
@@ -26,16 +28,22 @@ bool precision_use(Run *run, NumberType type, GError **error) {
     engine_close(run->engine);
     run->engine = engine_open(run->binding.device, run->model, type, run->binding.memory, run->needs_backward);
     run->engine->report = tasks_report;
-    return cluster_agree(check_ops_briefly(run->binding.device, type, error), error);
+    return cluster_agree(
+        memory_plan_apply(run, run->engine, error) && check_ops_briefly(run->binding.device, type, error), error);
 }
 
-static bool measure_floor(Run *run, GError **error) {
+Window precision_probe(const Run *run) {
     Window probe = window_of(&run->inputs.sets[SET_SCORED], 0, run->options->scored);
     int64_t length = MIN(PROBE_TOKENS, probe.context + probe.scored);
     probe.context = length / 4;
     probe.scored = length - probe.context;
+    return probe;
+}
+
+static bool measure_floor(Run *run, GError **error) {
     double started = clock_seconds();
-    if (!cluster_agree(!cluster_leads() || score_rounding(&run->floor_kl, run->engine, probe, error), error))
+    if (!cluster_agree(!cluster_leads() || probe_rounding(&run->floor_kl, run->engine, precision_probe(run), error),
+                       error))
         return false;
     cluster_share(&run->floor_kl, sizeof run->floor_kl);
     log_detail("rounding floor of %s: %.3g, in %.2f s", type_name(run->precision), run->floor_kl,
@@ -46,7 +54,14 @@ static bool measure_floor(Run *run, GError **error) {
 static bool try_type(Run *run, NumberType type, GError **error) {
     run->precision = type;
     run->floor_kl = 0;
-    return precision_use(run, type, error) && (type == TYPE_F32 || measure_floor(run, error));
+    return precision_use(run, type, error) &&
+           (!precision_can_retreat(run) || cluster_agree(memory_plan_check_f32(run, error), error)) &&
+           (type == TYPE_F32 || measure_floor(run, error));
+}
+
+static bool fail_in_probe(const Run *run, GError **error) {
+    return cluster_agree(
+        !cluster_leads() || not_finite_in_window(run, precision_probe(run), run->arms->pdata[0], error), error);
 }
 
 bool precision_choose(Run *run, GError **error) {
@@ -54,8 +69,7 @@ bool precision_choose(Run *run, GError **error) {
     cluster_share(&type, sizeof type);
     for (NumberType named = TYPE_F32; named <= TYPE_F16; named++)
         if (g_str_equal(run->options->precision, type_name(named)))
-            return try_type(run, named, error) &&
-                   (isfinite(run->floor_kl) || precision_fail_not_finite(run, "the logits", error));
+            return try_type(run, named, error) && (isfinite(run->floor_kl) || fail_in_probe(run, error));
     while (try_type(run, type, error)) {
         if (run->floor_kl <= FLOOR_MAX)
             return true;
@@ -73,12 +87,16 @@ bool precision_is_too_coarse(const Run *run, double kl) {
            (!isfinite(kl) || FLOORS_OF_ERROR * run->floor_kl > fmax(KL_SHARE * kl, KL_MARGIN));
 }
 
-bool precision_retreat(Run *run, const char *what, GError **error) {
-    return precision_is_automatic(run) && run->engine->type != TYPE_F32 ? precision_use(run, TYPE_F32, error)
-                                                                        : precision_fail_not_finite(run, what, error);
+double precision_noise(const Run *run) {
+    return fmax(FLOORS_OF_ERROR * run->floor_kl, KL_MARGIN);
 }
 
-bool precision_fail_not_finite(const Run *run, const char *what, GError **error) {
-    return fail_run(error, "%s are not finite in %s; %s", what, type_name(run->engine->type),
-                    run->engine->type == TYPE_F16 ? "use --precision auto" : "the checkpoint may hold NaN or infinity");
+bool precision_can_retreat(const Run *run) {
+    return precision_is_automatic(run) && run->engine->type != TYPE_F32;
+}
+
+bool precision_retreat(Run *run, const char *what, GError **error) {
+    return precision_can_retreat(run)
+               ? precision_use(run, TYPE_F32, error)
+               : cluster_agree(!cluster_leads() || not_finite_in_fit_text(run, what, error), error);
 }

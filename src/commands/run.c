@@ -13,6 +13,9 @@ static void run_clear(Run *run) {
     model_close(run->model);
     inputs_clear(&run->inputs);
     folder_clear(&run->folder);
+    g_free(run->model_stamp);
+    g_clear_pointer(&run->arms, g_ptr_array_unref);
+    json_decref(run->memory_plans);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
 
@@ -62,19 +65,26 @@ static char *model_title(const Run *run) {
     return run->inputs.model.commit ? g_strndup(name, strcspn(name, "@")) : g_strdup(name);
 }
 
+// A hub model's name has its commit.
+static char *stamp_model(const Run *run) {
+    if (run->inputs.model.commit)
+        return g_strdup("");
+    g_autofree char *path = g_build_filename(run->inputs.model.folder, "config.json", NULL), *config = NULL;
+    g_file_get_contents(path, &config, NULL, NULL);
+    return g_strconcat(checkpoint_stamp(run->model->checkpoint), config, NULL);
+}
+
 static bool prepare_on_leader(Run *run, Job job, Results *results, GString *state, GError **error) {
     if (!inputs_read(&run->inputs, run->options, error) || !check_tokens_hash(run, error) ||
         !job.prepare(job.context, run, results, state, error) ||
         !inputs_fetch(&run->inputs.model, &run->options->model, HUB_WEIGHTS, error) || !open_model(run, error))
         return false;
-    // A folder's files can change under the same name.
-    if (!run->inputs.model.commit) {
-        g_autofree char *path = g_build_filename(run->inputs.model.folder, "config.json", NULL), *config = NULL;
-        g_file_get_contents(path, &config, NULL, NULL);
-        g_string_append_printf(state, "%s%s", checkpoint_stamp(run->model->checkpoint), config ? config : "");
-    }
+    run->model_stamp = stamp_model(run);
+    g_string_append(state, run->model_stamp);
     g_autofree char *title = model_title(run);
-    return delivery_claim(&run->folder, run->options, title, state, error);
+    delivery_name(&run->folder, run->options, title, state);
+    return (run->options->force || !job.extends || job.extends(&run->folder.is_extended, run, error)) &&
+           folder_claim(&run->folder, run->options->force, error);
 }
 
 static bool prepare(Run *run, Job job, Results *results, GError **error) {
@@ -106,7 +116,8 @@ static bool prepare(Run *run, Job job, Results *results, GError **error) {
 }
 
 bool run_job(Options *options, Job job, GError **error) {
-    g_auto(Run) run = {.options = options, .started = clock_seconds(), .inputs = inputs_new()};
+    g_auto(Run) run = {
+        .options = options, .started = clock_seconds(), .inputs = inputs_new(), .memory_plans = json_object()};
     g_auto(Results) results = results_new();
     if (!prepare(&run, job, &results, error))
         return false;
@@ -115,9 +126,9 @@ bool run_job(Options *options, Job job, GError **error) {
             return false;
         g_autofree char *title = model_title(&run);
         delivery_describe(&results, options, run.started,
-                          json_pack("{ss ss* ss ss sf}", "model", title, "revision", run.inputs.model.commit, "device",
-                                    run.binding.device->name, "precision", type_name(run.precision), "floor_kl",
-                                    run.floor_kl));
+                          json_pack("{ss ss* ss ss sf sO}", "model", title, "revision", run.inputs.model.commit,
+                                    "device", run.binding.device->name, "precision", type_name(run.precision),
+                                    "floor_kl", run.floor_kl, "memory_plans", run.memory_plans));
     }
     return delivery_finish(&run.folder, &results, error);
 }

@@ -14,7 +14,11 @@ typedef struct {
     ResultFolder folder;
     Binding binding;
     Engine *engine;
-    bool needs_backward;
+    char *model_stamp; // on rank 0: what tells a folder's files from earlier ones of the same name
+    // For the memory plan, from a job's `prepare`: its arms or ones as large, `ref` first; and its use of fit text.
+    GPtrArray *arms;
+    bool fits, needs_backward;
+    json_t *memory_plans; // by precision
     NumberType precision; // the run's usual operands, and their KL from f32
     double floor_kl;
 } Run;
@@ -25,6 +29,8 @@ typedef struct {
     bool (*prepare)(void *context, Run *run, Results *results, GString *state, GError **error);
     // Collective. Not called if the folder has the results already.
     bool (*measure)(void *context, Run *run, Results *results, GError **error);
+    // Rank 0 only; may be NULL. Whether this job has all that its folder holds of another, and so may replace that.
+    bool (*extends)(bool *answer, const Run *run, GError **error);
     void *context;
 } Job;
 

@@ -28,16 +28,19 @@ bool source_encode(Source *source, const Tokenizer *tokenizer, GError **error) {
     return source->ids != NULL;
 }
 
-static bool add_span_end(GArray *ends, const char *word, int64_t length, GError **error) {
-    gint64 end;
+static bool add_span_end(GArray *ends, const char *word, const Options *options, GError **error) {
+    gint64 end, length = window_length(options->context, options->scored);
     if (!g_ascii_string_to_signed(word, 10, length, G_MAXINT32, &end, NULL))
         return fail_input(error,
                           "--span-ends has \"%s\", but takes whole numbers from %" G_GINT64_FORMAT
                           " up, as a window is --context + --scored + 1 tokens",
                           word, length);
     for (guint i = 0; i < ends->len; i++)
-        if (g_array_index(ends, int64_t, i) == end)
-            return fail_input(error, "--span-ends has %s twice", word);
+        if (llabs(g_array_index(ends, int64_t, i) - end) < options->scored)
+            return fail_input(error,
+                              "--span-ends has %" G_GINT64_FORMAT
+                              " and %s, which would score some tokens twice; keep them --scored apart",
+                              g_array_index(ends, int64_t, i), word);
     g_array_append_val(ends, end);
     return true;
 }
@@ -49,7 +52,7 @@ GArray *splits_span_ends(const Options *options, GError **error) {
         g_array_append_vals(ends, &(int64_t){span * length}, 1);
     g_auto(GStrv) words = g_strsplit(options->span_ends ? options->span_ends : "", ",", -1);
     for (char **word = words; *word; word++)
-        if (!add_span_end(ends, g_strstrip(*word), length, error))
+        if (!add_span_end(ends, g_strstrip(*word), options, error))
             return NULL;
     return g_steal_pointer(&ends);
 }

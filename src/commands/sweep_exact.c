@@ -1,4 +1,5 @@
 #include "cluster/tasks.h"
+#include "commands/not_finite.h"
 #include "commands/precision.h"
 #include "commands/sweeps.h"
 
@@ -29,7 +30,8 @@ static bool run_trials(void *result, int task, void *context, GError **error) {
     }
     Window window = run_mixed_window(work->run, SET_TUNING, task % work->windows);
     g_autofree TokenScore *scores = g_new0(TokenScore, arms->len * window.scored);
-    if (!score_window(scores, work->run->engine, window, (const Arm *const *)arms->pdata, (int)arms->len, error))
+    if (!score_window(scores, work->run->engine, window, arms_in(arms), error) ||
+        !check_finite(work->run, scores, window, arms_in(arms), error))
         return false;
     for (guint i = 1; i < arms->len; i++)
         ((double *)result)[i - 1] = figures_of(scores + i * window.scored, window.scored).mean_kl;
@@ -71,6 +73,5 @@ bool sweep_exactly(Sweep *sweep, Run *run, const bool *layers, GError **error) {
             price->kl += weight_of(run, window) *
                          kl[((size_t)i / TASK_TRIALS * work.windows + window) * TASK_TRIALS + i % TASK_TRIALS];
     }
-    return sweep_is_finite(sweep, (int)sweep->formats->len) ||
-           precision_fail_not_finite(run, "the exact sweep's logits", error);
+    return true;
 }

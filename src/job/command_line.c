@@ -112,6 +112,27 @@ static bool apply(Options *options, GHashTable *flags, GHashTable *job, GError *
     return options->scored || option_set(options, option_find("scored", NULL), scored, error);
 }
 
+static void suggest(GHashTable *values, const char *name, const char *value) {
+    const Option *option = option_find(name, NULL);
+    if (!g_hash_table_contains(values, option) && !find_rival(values, option))
+        g_hash_table_insert(values, (void *)option, g_strdup(value));
+}
+
+// --smoke stands for other options at its own level: as a flag it shrinks a job, and other flags still count.
+static void expand_smoke(GHashTable *flags, GHashTable *job) {
+    const Option *smoke = option_find("smoke", NULL);
+    GHashTable *level = g_hash_table_contains(flags, smoke) ? flags : job;
+    const char *wanted = g_hash_table_lookup(level, smoke),
+               *ends = g_hash_table_lookup(job, option_find("span-ends", NULL));
+    if (!wanted || g_ascii_strcasecmp(wanted, "true") != 0)
+        return;
+    g_autofree char *first = ends ? g_strndup(ends, strcspn(ends, ",")) : g_strdup("1");
+    suggest(level, ends ? "span-ends" : "spans", first);
+    suggest(level, "context", "4096");
+    suggest(level, "scored", "512");
+    suggest(job, "arms", "ref,q4_g32,q3_g32,q3_g32_rot,d5_rot,d6_rot,d5_norot,d6_norot");
+}
+
 static bool check_together(const Options *options, GError **error) {
     if (option_applies(option_find("folder", NULL), options->command) && !options->folder)
         return fail_input(error, "%s needs a result folder", command_table[options->command].name);
@@ -133,8 +154,8 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
         if (!(**cursor == '-' ? read_flag(flags, &cursor, error)
                               : read_operand(options, flags, &job_path, *cursor, error)))
             return false;
-    if ((job_path && !read_job(options, job, job_path, error)) || !check_applies(flags, options->command, error) ||
-        !apply(options, flags, job, error))
+    if ((job_path && !read_job(options, job, job_path, error)) || !check_applies(flags, options->command, error))
         return false;
-    return options->help || options->version || check_together(options, error);
+    expand_smoke(flags, job);
+    return apply(options, flags, job, error) && (options->help || options->version || check_together(options, error));
 }

@@ -54,10 +54,12 @@ const Option option_table[] = {
     {OPTION("spans", COUNT, spans, RUNS, "N", "4"), .rivalry = WINDOWS,
      .help = "windows that are scored, from the start of the text"},
     {OPTION("span-ends", TEXT, span_ends, EVALUATE, "E,E", NULL), .rivalry = WINDOWS,
-     .help = "or: a window for each E, made of the last of the text's first E tokens; they may overlap"},
+     .help = "or: a window for each E, made of the last of the text's first E tokens; contexts may overlap"},
     {OPTION("context", COUNT, context, RUNS, "N", "1024"), .help = "tokens of a window before the scored ones"},
     {OPTION("scored", COUNT, scored, RUNS, "N", NULL),
      .help = "tokens scored in a window (default: context - 1, at most 4096)"},
+    {OPTION("smoke", SWITCH, smoke, EVALUATE, NULL, NULL),
+     .help = "a quick trial: the first span, 4096 + 512 tokens, and a check of chunked against one-shot logits"},
     {OPTION("arms", ARMS, arms, EVALUATE, "A,B", "ref,q8_g32_rot,q4_g32_rot"),
      .help =
          "FORMAT, KFORMAT/VFORMAT or plan:DIR, with optional +sinksN and +recentN; docs/formats.md has the formats"},

@@ -18,7 +18,7 @@ typedef struct {
     Command command;
     char *folder;
     char *model, *tokenizer, *rope_scaling, *weights;
-    bool allow_long;
+    bool allow_long, smoke;
     char *text, *tokens, *tokens_hash, *span_ends, *fit_text;
     int spans, context, scored, fit_spans, fit_length, rows, length, seed;
     char *sensitivity, *arms, *formats, *layers;

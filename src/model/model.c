@@ -144,10 +144,14 @@ void model_close(Model *model) {
     g_free(model);
 }
 
-int64_t model_product_values(const Model *model) {
-    int64_t values = model->head.rows * model->head.cols;
-    for (const LayerTensors *layer = model->layers; layer < model->layers + model->config.layers; layer++)
+ProductValues model_product_values(const Model *model) {
+    ProductValues values = {.all = model->head.rows * model->head.cols};
+    values.largest_part = values.all;
+    for (const LayerTensors *layer = model->layers; layer < model->layers + model->config.layers; layer++) {
+        int64_t own = 0;
         for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
-            values += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
+            own += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
+        values = (ProductValues){values.all + own, MAX(values.largest_part, own)};
+    }
     return values;
 }

@@ -38,5 +38,9 @@ Model *model_open(const char *folder, const ModelConfig *config, GError **error)
 void model_close(Model *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Model, model_close)
 
-// Values in the matrices that a pass multiplies by.
-int64_t model_product_values(const Model *model);
+// In the matrices that a pass multiplies by. A part is a layer or the head.
+typedef struct {
+    int64_t all, largest_part;
+} ProductValues;
+
+ProductValues model_product_values(const Model *model);

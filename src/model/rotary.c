@@ -83,6 +83,7 @@ void rotary_read(Rotary *rotary, Settings parameters, int head_size, int max_pos
 
 void rotary_fill_table(const Rotary *rotary, Matrix table) {
     int half = rotary->size / 2;
+#pragma omp parallel for
     for (int64_t position = 0; position < table.rows; position++) {
         float *row = matrix_at(table, position, 0);
         for (int i = 0; i < half; i++) {

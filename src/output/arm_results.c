@@ -1,6 +1,7 @@
 #include "output/arm_results.h"
 
 #include "cache/engines.h"
+#include "output/results_file.h"
 
 typedef struct {
     const char *name, *units;
@@ -25,10 +26,10 @@ enum { POSITION_BINS = 4 };
 #define FOR_COLUMNS(columns)                                                                                           \
     for (const Column *column = (columns); column < (columns) + G_N_ELEMENTS(columns); column++)
 
-static void set_figures(json_t *object, const Measurement *arm, const Figures *figures) {
+void json_set_figures(json_t *object, Figures figures, NumberType precision) {
     FOR_COLUMNS(figure_columns)
-        json_object_set_new(object, column->name, json_figure(G_STRUCT_MEMBER(double, figures, column->offset)));
-    json_object_set_new(object, "precision", json_string(type_name(arm->precision)));
+        json_object_set_new(object, column->name, json_figure(G_STRUCT_MEMBER(double, &figures, column->offset)));
+    json_object_set_new(object, "precision", json_string(type_name(precision)));
 }
 
 static void add_datasets(Results *results, const char *group, const Measurements *all) {
@@ -87,7 +88,7 @@ void results_add_measurements(Results *results, const char *group, const Measure
     for (const Measurement *arm = all->arms; arm < all->arms + all->count; arm++) {
         json_t *entry = results_add_arm(results, arm->arm, served_length);
         *bits++ = arm_bits(arm->arm, served_length);
-        set_figures(entry, arm, &arm->figures);
+        json_set_figures(entry, arm->figures, arm->precision);
         if (!isnan(arm->predicted_kl))
             json_object_set_new(entry, "predicted_kl", json_real(arm->predicted_kl));
         json_object_update_new(entry, json_pack("{sI sI sI so}", "length",
@@ -105,19 +106,31 @@ void results_add_recall(Results *results, const Measurements *all) {
     add_datasets(results, "/recall", all);
 }
 
-void results_add_span_rows(Results *results, const Measurements *all) {
-    json_int_t context = all->context, scored = all->scored, length = window_length(context, scored);
-    GString *lines = g_string_new(NULL);
-    for (json_int_t span = 0; span < all->spans; span++)
-        for (const Measurement *arm = all->arms; arm < all->arms + all->count; arm++) {
-            g_autoptr(json_t) row = json_pack("{sI sI sI ss sf}", "span", (span + 1) * length, "ctx", context, "scored",
-                                              scored, "arm", arm->arm->name, "bits", arm_bits(arm->arm, length));
-            Figures figures = figures_of(arm->scores + span * scored, scored);
-            set_figures(row, arm, &figures);
-            json_object_set_new(row, "wall_s", json_real(arm->costs[span].seconds));
-            json_object_set_new(row, "peak_gib", json_real(ldexp(arm->costs[span].peak_bytes, -30)));
-            g_autofree char *line = json_dumps(row, JSON_REAL_PRECISION(DBL_DIG));
-            g_string_append_printf(lines, "%s\n", line);
+void results_add_differences(Results *results, const Measurements *all) {
+    json_t *pairs = json_array();
+    Difference *stored =
+        results_add_numbers(results, "/arms/kl_differences", ELEMENT_F64, "nats",
+                            DIMENSIONS({"arm", all->count}, {"less arm", all->count}, {"mean, low, high", 3}));
+    for (int i = 0; i < all->count; i++)
+        for (int j = 0; j < all->count; j++, stored++) {
+            *stored = difference_of(all->arms[i].scores, all->arms[j].scores, all->spans * all->scored);
+            if (i > 0 && j > 0 && (stored->kl > 0 || (stored->kl == 0 && i > j)))
+                json_array_append_new(pairs, json_pack("{ss ss sf so so}", "arm", all->arms[i].arm->name, "less",
+                                                       all->arms[j].arm->name, "kl", stored->kl, "low",
+                                                       json_figure(stored->low), "high", json_figure(stored->high)));
         }
-    results_add_file(results, "results.jsonl", g_string_free_to_bytes(lines));
+    json_object_set_new(results->summary, "kl_differences", pairs);
+}
+
+bool token_scores_read(TokenScore *scores, const char *folder, int64_t count, GError **error) {
+    g_autofree char *file = g_build_filename(folder, "results.h5", NULL);
+    g_autofree float *values = g_new0(float, count);
+    FOR_COLUMNS(token_columns) {
+        g_autofree char *path = g_strconcat("/scores/", column->name, NULL);
+        if (!results_file_read(values, file, path, ELEMENT_F32, count, error))
+            return false;
+        for (int64_t i = 0; i < count; i++)
+            G_STRUCT_MEMBER(float, &scores[i], column->offset) = values[i];
+    }
+    return true;
 }

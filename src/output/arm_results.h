@@ -13,5 +13,10 @@ void results_add_measurements(Results *results, const char *group, const Measure
 // `recall_kl` in the first entries, which are of the same arms; and /recall.
 void results_add_recall(Results *results, const Measurements *all);
 
-// results.jsonl
-void results_add_span_rows(Results *results, const Measurements *all);
+// Paired, between all arms.
+void results_add_differences(Results *results, const Measurements *all);
+
+void json_set_figures(json_t *object, Figures figures, NumberType precision);
+
+// On this rank alone: all of a finished folder's /scores, which must be `count`.
+bool token_scores_read(TokenScore *scores, const char *folder, int64_t count, GError **error);

@@ -95,6 +95,28 @@ static void print_group(Group group, bool held_out) {
         print_positions(group);
 }
 
+// Each arm against the one with the next lower KL.
+static void print_differences(const json_t *summary, Group group) {
+    const json_t *pairs = json_object_get(summary, "kl_differences");
+    if (json_array_size(pairs))
+        printf("\n%-*s %9s %9s %9s  %s\n", group.name_width, "KL, paired", "more by", "95% from", "to",
+               "than the next better arm");
+    for (size_t row = group.first; row < group.end; row++) {
+        json_t *nearest = NULL, *pair;
+        size_t i;
+        json_array_foreach(pairs, i, pair) {
+            if (g_str_equal(json_member_text(pair, "arm", ""), name_of(group, row)) &&
+                (!nearest || json_member_number(pair, "kl") < json_member_number(nearest, "kl")))
+                nearest = pair;
+        }
+        if (nearest)
+            printf("%-*s %9.3g %9.3g %9.3g  %s%s\n", group.name_width, name_of(group, row),
+                   json_member_number(nearest, "kl"), json_member_number(nearest, "low"),
+                   json_member_number(nearest, "high"), json_member_text(nearest, "less", ""),
+                   json_member_number(nearest, "low") > 0 ? "" : ", within the noise");
+    }
+}
+
 static void print_sizes(const json_t *summary, Group group) {
     printf("\nBits and bytes are those of one sequence of %d tokens.\n", json_member_count(summary, "served_length"));
     for (size_t i = group.first; i < group.end; i++) {
@@ -122,6 +144,11 @@ static void print_notes(const json_t *summary, Group all) {
         printf("Rounding floor: %s arithmetic alone has a KL of %.2g from f32.\n", precision, floor);
     else if (*precision)
         printf("Rounding floor: none, as the arithmetic is f32.\n");
+    const json_t *chunking = json_object_get(summary, "chunking");
+    if (chunking)
+        printf("Chunks of %d rows against one shot: mean KL %.2g, and log-probabilities at most %.2g apart.\n",
+               json_member_count(chunking, "chunk_rows"), json_member_number(chunking, "mean_kl"),
+               json_member_number(chunking, "max_logp_gap"));
     json_array_foreach(all.arms, i, arm) {
         int length = json_member_count(arm, "length");
         if (floor > 0 && json_member_number(arm, "mean_kl") > 0 &&
@@ -148,6 +175,7 @@ void arm_table_print(const json_t *summary) {
         print_group(group, json_object_get(summary, "heads"));
         first = group.first ? first : group;
     }
+    print_differences(summary, first);
     print_sizes(summary, first);
     print_notes(summary, all);
 }

@@ -53,7 +53,7 @@ bool folder_claim(ResultFolder *folder, bool force, GError **error) {
     folder->finished = ours && !force && holds(folder, "summary.json");
     if (folder->finished)
         return true;
-    for (size_t i = 0; !ours && !force && i < G_N_ELEMENTS(result_files); i++)
+    for (size_t i = 0; !ours && !force && !folder->is_extended && i < G_N_ELEMENTS(result_files); i++)
         if (holds(folder, result_files[i]))
             return fail_input(error,
                               "%s holds the %s of a job with other options, model or text; choose another --out, or "

@@ -5,15 +5,16 @@
 
 typedef struct {
     char *path;
-    char *job;     // the text of job.yaml
-    bool finished; // by an earlier run of the same job
+    char *job;        // the text of job.yaml
+    bool finished;    // by an earlier run of the same job
+    bool is_extended; // it holds a finished job that is part of this one
 } ResultFolder;
 
 void folder_clear(ResultFolder *folder);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ResultFolder, folder_clear)
 
 // Rank 0 only. Unless the job is finished there already, creates and locks the folder and starts run.log.
-// Without `force`, refuses a folder that holds files of another job.
+// Without `force`, refuses a folder that holds files of another job that this one does not extend.
 bool folder_claim(ResultFolder *folder, bool force, GError **error);
 
 // Collective. Earlier results stay until the new results.h5 has been read back.

@@ -38,7 +38,11 @@ void *arena_upload(Arena *arena, const void *host, size_t bytes) {
 }
 
 Weights arena_pack(Arena *arena, const Matrix *host_parts, int part_count, NumberType type) {
-    Weights weights = arena->device->ops.pack(arena->device, host_parts, part_count, type);
+    Weights weights = {.type = type, .inputs = host_parts[0].cols};
+    for (int part = 0; part < part_count; part++)
+        weights.outputs += host_parts[part].rows;
+    if (!arena->exhausted)
+        weights = arena->device->ops.pack(arena->device, host_parts, part_count, type);
     keep(arena, weights.data, weights.outputs * weights.inputs * type_bytes(type));
     return weights;
 }

@@ -1,4 +1,5 @@
 // Device memory with one lifetime. After memory runs short it hands out NULL, so a run of requests needs one check.
+// An arena that starts out exhausted only counts bytes.
 #pragma once
 
 #include "base/error.h"

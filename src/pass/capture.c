@@ -32,7 +32,7 @@ static void add_head_buffers(Work *work, uint64_t key) {
     enum { LOGITS_PER_CHUNK_ROW = 32768 };
     Pass *pass = &work->pass;
     int64_t cols = round_up(pass->config->vocabulary, 8);
-    int64_t rows = CLAMP(pass->device->chunk_rows * LOGITS_PER_CHUNK_ROW / cols, 1, pass->chunk_rows);
+    int64_t rows = CLAMP(pass->engine->chunk_rows * LOGITS_PER_CHUNK_ROW / cols, 1, pass->chunk_rows);
     work->logits = arena_matrix(&pass->arena, TYPE_F32, rows, cols);
     work->logit_gradients = arena_matrix(&pass->arena, pass->engine->type, rows, cols);
     g_autofree uint32_t *keys = g_new(uint32_t, pass->rows);
@@ -46,22 +46,37 @@ static int lowest_layer(const Pass *pass) {
     return pass->config->cached_layers[0];
 }
 
-static bool prepare(Work *work, const Arm *arm, const Capture *capture, GError **error) {
+static void add_buffers(Work *work, const Capture *capture) {
     Pass *pass = &work->pass;
-    int layers = pass->config->layers;
-    work->arm = storage_add_arm(pass, arm);
     work->residual = pass_new_residual(pass);
     work->gradients = block_new_gradients(pass);
     work->meter = meter_new(pass, capture->formats, capture->format_count);
     add_head_buffers(work, capture->key);
+}
+
+size_t capture_least_bytes(const Engine *engine, int64_t rows) {
+    Engine counting = *engine;
+    counting.only_counts = true;
+    const int64_t starts[] = {0, rows};
+    g_auto(Work) work = {.pass = pass_start(&counting, (Batch){NULL, starts, 1}, true)};
+    add_buffers(&work, &(Capture){0});
+    return work.pass.arena.bytes;
+}
+
+static bool prepare(Work *work, const Arm *arm, const Capture *capture, GError **error) {
+    Pass *pass = &work->pass;
+    int layers = pass->config->layers;
+    work->arm = storage_add_arm(pass, arm);
+    add_buffers(work, capture);
     work->host_vectors = work->host_gradients = pass->now.exact[SIDE_KEYS];
     work->host_vectors.data = arena_on_host(&pass->arena, matrix_bytes(work->host_vectors));
     work->host_gradients.data = arena_on_host(&pass->arena, matrix_bytes(work->host_gradients));
     Pass counting = *pass;
-    counting.arena.exhausted = true; // so it only counts bytes
+    counting.arena.exhausted = true;
     for (int layer = lowest_layer(pass) + 1; layer < layers; layer++)
         pass_new_activations(&counting, layer);
-    if (counting.arena.bytes > engine_spare_bytes(pass->engine))
+    // On a CPU, the caller's samples come out of the same memory.
+    if (counting.arena.bytes > engine_spare_bytes(pass->engine) / 3 * 2)
         return pass_check(pass, error) &&
                spill_open(&work->inputs, layers * matrix_bytes(work->residual), capture->scratch, error);
     work->kept = arena_on_host(&pass->arena, layers * sizeof *work->kept);

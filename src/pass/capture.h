@@ -17,5 +17,8 @@ typedef struct {
     void *context;
 } Capture;
 
+// Of the device, if each layer's activations are computed again.
+size_t capture_least_bytes(const Engine *engine, int64_t rows);
+
 // Fills `prices`, [cell][format], which starts as zeros.
 bool capture_window(Price *prices, Engine *engine, Window window, const Capture *capture, GError **error);

@@ -2,20 +2,32 @@
 
 Engine *engine_open(Device *device, const Model *model, NumberType type, size_t memory, bool for_backward) {
     // A device whose fastest type is f32 widens the others, and a CPU's transposes are copies.
-    size_t bytes = model_product_values(model) * MAX(type_bytes(type), type_bytes(device->fastest_type)) *
-                   (for_backward && !device->is_gpu ? 2 : 1);
+    size_t value_bytes =
+        MAX(type_bytes(type), type_bytes(device->fastest_type)) * (for_backward && !device->is_gpu ? 2 : 1);
+    ProductValues values = model_product_values(model);
     Engine *engine = g_new(Engine, 1);
     *engine = (Engine){.device = device,
                        .model = model,
                        .type = type,
                        .memory = memory,
-                       .resident_bytes = bytes <= memory / 3 * 2 ? bytes : 0,
+                       .weight_bytes = values.all * value_bytes,
+                       .part_bytes = values.largest_part * value_bytes,
+                       .is_resident = values.all * value_bytes <= memory / 3 * 2,
+                       .chunk_rows = device->chunk_rows,
                        .layers = g_new0(LayerWeights, model->config.layers)};
     return engine;
 }
 
+// A twentieth is left for what is not counted: the allocator's rounding, norms, biases and the device's own scratch.
 size_t engine_spare_bytes(const Engine *engine) {
-    return (engine->memory - engine->resident_bytes) / 3 * 2;
+    size_t usable = engine->memory - engine->memory / 20;
+    return usable - MIN(engine_planned_weight_bytes(engine), usable);
+}
+
+Arena engine_new_arena(const Engine *engine) {
+    Arena arena = arena_new(engine->device);
+    arena.exhausted = engine->only_counts;
+    return arena;
 }
 
 static void unload(Engine *engine) {
@@ -86,7 +98,7 @@ static void load_transposed(Arena *arena, Linear *linear) {
 static bool start_loading(Engine *engine, Arena *arena) {
     if (arena->blocks)
         return false;
-    if (!engine->resident_bytes)
+    if (!engine->is_resident)
         unload(engine);
     *arena = arena_new(engine->device);
     return true;
@@ -125,9 +137,9 @@ const HeadWeights *engine_head(Engine *engine, bool backward, GError **error) {
     return arena_check(&head->arena, "the output projection", error) ? head : NULL;
 }
 
-size_t engine_weight_bytes(const Engine *engine) {
-    size_t bytes = engine->head.arena.bytes;
+void engine_note_use(Engine *engine, size_t activation_bytes) {
+    size_t bytes = activation_bytes + engine->head.arena.bytes;
     for (int layer = 0; layer < engine->model->config.layers; layer++)
         bytes += engine->layers[layer].arena.bytes;
-    return bytes;
+    engine->peak_bytes = MAX(engine->peak_bytes, bytes);
 }

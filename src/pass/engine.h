@@ -38,12 +38,16 @@ typedef struct {
     Device *device;
     const Model *model;
     NumberType type;
-    size_t memory;         // that this rank may use of the device
-    size_t resident_bytes; // of all weights, or 0 if only the layer or head last asked for stays on the device
+    size_t memory;       // that this rank may use of the device
+    size_t weight_bytes; // that all weights take
+    size_t part_bytes;   // that the largest layer or the head takes
+    bool is_resident;    // or else only the layer or head last asked for stays on the device
+    int64_t chunk_rows;
+    bool only_counts; // its passes take no memory and must not run; their arenas say how much they would take
     LayerWeights *layers;
     HeadWeights head;
     void (*report)(double share_done); // of the running pass; may be NULL
-    size_t peak_bytes;                 // weights and activations, of the last pass
+    size_t peak_bytes;                 // weights and activations, since it was last set to 0
 } Engine;
 
 // All weights stay on the device if they fit in two thirds of `memory`.
@@ -54,7 +58,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Engine, engine_close)
 const LayerWeights *engine_layer(Engine *engine, int layer, bool backward, GError **error);
 const HeadWeights *engine_head(Engine *engine, bool backward, GError **error);
 
-size_t engine_weight_bytes(const Engine *engine);
+static inline size_t engine_planned_weight_bytes(const Engine *engine) {
+    return engine->is_resident ? engine->weight_bytes : engine->part_bytes;
+}
 
 // What activations may take.
 size_t engine_spare_bytes(const Engine *engine);
+
+Arena engine_new_arena(const Engine *engine);
+
+// Raises the peak to these activations and the weights that are loaded now.
+void engine_note_use(Engine *engine, size_t activation_bytes);

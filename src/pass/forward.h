@@ -16,6 +16,31 @@ typedef struct {
     Matrix normed; // [scored, width]
 } Outcome;
 
-// Fills one outcome an arm, with memory from `arena`. The first arm is `ref`.
-bool forward_window(Outcome *outcomes, Arena *arena, Engine *engine, Window window, const Arm *const *arms,
-                    int arm_count, GError **error);
+typedef struct {
+    const Arm *const *each;
+    int count;
+} Arms;
+
+static inline Arms arms_in(const GPtrArray *list) {
+    return (Arms){(const Arm *const *)list->pdata, (int)list->len};
+}
+
+static inline Arms arms_slice(Arms arms, int first, int count) {
+    return (Arms){arms.each + first, count};
+}
+
+// Fills one outcome an arm, with memory from `arena`. As many arms as the engine's memory allows go through the layers
+// together, which saves time and changes no number.
+bool forward_window(Outcome *outcomes, Arena *arena, Engine *engine, Window window, Arms arms, GError **error);
+
+// The first arms that forward_window takes together: at least one, even if that does not fit.
+typedef struct {
+    int count;
+    size_t bytes; // with `held_bytes`, which the caller holds meanwhile
+} ArmGroup;
+
+ArmGroup forward_first_group(const Engine *engine, Window window, Arms arms, size_t held_bytes);
+
+static inline size_t forward_outcome_bytes(const Engine *engine, Window window) {
+    return window.scored * engine->model->config.width * type_bytes(engine->type);
+}

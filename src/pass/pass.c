@@ -10,7 +10,8 @@ static void upload_positions(Pass *pass) {
     }
     pass->positions = arena_upload(&pass->arena, positions, pass->rows * sizeof *positions);
 
-    pass->rope_table = rope_table_new(pass->config, longest);
+    pass->rope_table = rope_table_new(pass->config, pass->engine->only_counts ? 0 : longest);
+    pass->rope_table.rows = longest;
     g_autofree float *angles = pass->rope_table.data;
     pass->rope_table.data = arena_upload(&pass->arena, angles, matrix_bytes(pass->rope_table));
 }
@@ -103,10 +104,10 @@ Pass pass_start(Engine *engine, Batch batch, bool for_backward) {
     Pass pass = {.engine = engine,
                  .device = engine->device,
                  .config = config,
-                 .arena = arena_new(engine->device),
+                 .arena = engine_new_arena(engine),
                  .batch = batch,
                  .rows = batch.starts[batch.count] - batch.starts[0]};
-    pass.chunk_rows = MIN(pass.rows, engine->device->chunk_rows);
+    pass.chunk_rows = MIN(pass.rows, engine->chunk_rows);
     upload_positions(&pass);
     pass.now = new_activations(&pass, for_backward, true, config_has_delta(config));
     for (Side side = 0; side < SIDE_COUNT; side++)
@@ -119,11 +120,10 @@ bool pass_check(Pass *pass, GError **error) {
     // Linux grants host memory that it does not have, and kills the process that then uses it.
     if (!pass->device->is_gpu && pass->arena.bytes > pass->device->ops.free_bytes(pass->device))
         pass->arena.exhausted = true;
-    return arena_check(&pass->arena, "the activations; use a shorter --context or fewer arms", error);
+    return arena_check(&pass->arena, "the activations; use a shorter --context", error);
 }
 
 void pass_clear(Pass *pass) {
-    pass->engine->peak_bytes = pass->arena.bytes + engine_weight_bytes(pass->engine);
     arena_clear(&pass->arena);
 }
 

@@ -11,7 +11,7 @@ static bool write_logits(Device *device, const Model *model, const GArray *ids, 
     g_auto(Arena) arena = arena_new(device);
     Window window = {(const int32_t *)ids->data, 0, ids->len - 1};
     Outcome outcome;
-    if (!forward_window(&outcome, &arena, engine, window, (const Arm *[]){reference}, 1, error))
+    if (!forward_window(&outcome, &arena, engine, window, (Arms){(const Arm *[]){reference}, 1}, error))
         return false;
     Matrix logits = arena_matrix(&arena, TYPE_F32, window.scored, round_up(model->config.vocabulary, 8));
     for (int tile = 0; tile < engine->head.tile_count; tile++) {

@@ -1,0 +1,73 @@
+#include "commands/memory_plan.h"
+
+#include "base/log.h"
+#include "commands/precision.h"
+#include "pass/memory.h"
+
+static int64_t longest_sample(const Samples *samples) {
+    Batch all = samples_batch(samples, 0, samples_count(samples));
+    int64_t longest = 0;
+    for (int64_t sample = 0; sample < all.count; sample++)
+        longest = MAX(longest, batch_length(all, sample));
+    return longest;
+}
+
+static Workload workload_of(const Run *run) {
+    const Samples *sets = run->inputs.sets;
+    Set longest = longest_sample(&sets[SET_LONG]) > longest_sample(&sets[SET_SCORED]) ? SET_LONG : SET_SCORED;
+    return (Workload){.window = window_of(&sets[longest], 0, run_scored(run, longest)),
+                      .arms = arms_in(run->arms),
+                      .probe = precision_probe(run),
+                      .fit_rows = run->fits ? longest_sample(&sets[SET_FIT]) : 0,
+                      .fits_backwards = run->needs_backward};
+}
+
+static char *size_text(size_t bytes) {
+    return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+}
+
+static bool refuse(const Run *run, const Engine *engine, MemoryPlan plan, const char *cure, GError **error) {
+    Window window = workload_of(run).window;
+    g_autofree char *weights = size_text(plan.weight_bytes), *activations = size_text(plan.activation_bytes),
+                    *memory = size_text(engine->memory);
+    return fail_input(error,
+                      "windows of %" G_GINT64_FORMAT " tokens do not fit in %s: even one layer and one arm at a time "
+                      "need %s of weights and %s of activations, and a rank has %s of %s; %s",
+                      window_length(window.context, window.scored), type_name(engine->type), weights, activations,
+                      memory, engine->device->name, cure);
+}
+
+static void announce(const Run *run, const Engine *engine, MemoryPlan plan) {
+    g_autofree char *weights = size_text(plan.weight_bytes), *activations = size_text(plan.activation_bytes),
+                    *memory = size_text(engine->memory);
+    log_say("Memory plan in %s, of %s a rank: %s of weights (%s), %s of activations (%d of %u arms together, "
+            "chunks of %d rows).",
+            type_name(engine->type), memory, weights, engine->is_resident ? "all" : "one layer at a time", activations,
+            plan.arms_together, run->arms->len, (int)engine->chunk_rows);
+}
+
+bool memory_plan_apply(Run *run, Engine *engine, GError **error) {
+    Workload workload = workload_of(run);
+    MemoryPlan plan = memory_plan(engine, &workload);
+    if (!plan.fits)
+        return refuse(run, engine, plan, "shorten them, or give a rank more", error);
+    if (json_object_get(run->memory_plans, type_name(engine->type)))
+        return true;
+    announce(run, engine, plan);
+    json_object_set_new(run->memory_plans, type_name(engine->type),
+                        json_pack("{sI sI sb si sI}", "weight_bytes", (json_int_t)plan.weight_bytes, "activation_bytes",
+                                  (json_int_t)plan.activation_bytes, "resident", engine->is_resident, "arms_together",
+                                  plan.arms_together, "chunk_rows", (json_int_t)engine->chunk_rows));
+    return true;
+}
+
+bool memory_plan_check_f32(const Run *run, GError **error) {
+    g_autoptr(Engine) engine =
+        engine_open(run->binding.device, run->model, TYPE_F32, run->binding.memory, run->needs_backward);
+    Workload workload = workload_of(run);
+    MemoryPlan plan = memory_plan(engine, &workload);
+    g_autofree char *cure = g_strdup_printf("--precision auto needs f32 for arms near the rounding floor, so shorten "
+                                            "them, give a rank more, or pass --precision %s",
+                                            type_name(run->engine->type));
+    return plan.fits || refuse(run, engine, plan, cure, error);
+}

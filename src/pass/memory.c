@@ -1,0 +1,45 @@
+#include "pass/memory.h"
+
+#include "pass/capture.h"
+#include "pass/probes.h"
+
+// Chunks stay multiples of this, so that a DeltaNet's own chunks begin at the same positions.
+enum { CHUNK_ROWS_MIN = 64 };
+
+static size_t fit_bytes(const Engine *engine, const Workload *workload) {
+    if (workload->fit_rows == 0)
+        return 0;
+    if (workload->fits_backwards)
+        return capture_least_bytes(engine, workload->fit_rows);
+    return forward_first_group(engine, (Window){NULL, workload->fit_rows, 0}, arms_slice(workload->arms, 0, 1), 0)
+        .bytes;
+}
+
+static MemoryPlan measure(const Engine *engine, const Workload *workload) {
+    Arms arms = workload->arms;
+    size_t outcome_bytes = arms.count * forward_outcome_bytes(engine, workload->window);
+    size_t bytes = MAX(outcome_bytes + score_bytes(engine, workload->window, arms.count), fit_bytes(engine, workload));
+    if (engine->type != TYPE_F32)
+        bytes = MAX(bytes, probe_rounding_bytes(engine, workload->probe));
+    int together = 0;
+    for (int first = 0; first < arms.count;) {
+        ArmGroup group =
+            forward_first_group(engine, workload->window, arms_slice(arms, first, arms.count - first), outcome_bytes);
+        bytes = MAX(bytes, group.bytes);
+        together = MAX(together, group.count);
+        first += group.count;
+    }
+    return (MemoryPlan){bytes <= engine_spare_bytes(engine), engine_planned_weight_bytes(engine), bytes, together};
+}
+
+// Smaller chunks come last: on a GPU they alone can change a result's last bits.
+MemoryPlan memory_plan(Engine *engine, const Workload *workload) {
+    MemoryPlan plan = measure(engine, workload);
+    while (!plan.fits && (engine->is_resident || engine->chunk_rows > CHUNK_ROWS_MIN)) {
+        if (!engine->is_resident)
+            engine->chunk_rows = round_up(engine->chunk_rows / 2, CHUNK_ROWS_MIN);
+        engine->is_resident = false;
+        plan = measure(engine, workload);
+    }
+    return plan;
+}
