@@ -61,6 +61,19 @@ def test_squared_errors_of_samples_that_share_a_batch(kvcal, hybrid):
     assert result.datasets["sweep/mse"] == pytest.approx(oracle.head_mse(oracle.load(hybrid), rows), rel=0.01)
 
 
+@pytest.mark.parametrize("layers", [4, 5], ids=["attention last", "DeltaNet last"])
+@pytest.mark.release_only
+def test_scored_rows_that_start_inside_a_chunk(kvcal, tmp_path, layers):
+    folder = tiny_models.save(tmp_path / "model", **tiny_models.HYBRID | {"num_hidden_layers": layers})
+    job = ["evaluate", "--model", folder, "--context", 700, "--scored", 600, "--spans", 1, "--precision", "f32"]
+    stored = kvcal.job(*job, "--arms", "mm3").datasets
+    model, windows = oracle.load(folder), stored["scores/tokens"].tolist()
+    nll = oracle.scores(model, windows, 700, oracle.uniform("ref"))[1]
+    assert stored["scores/nll"][0] == pytest.approx(nll, abs=1e-3)
+    kl = oracle.scores(model, windows, 700, oracle.uniform("mm3"))[0]
+    assert stored["scores/kl"][1].mean() == pytest.approx(kl.mean(), rel=0.02)
+
+
 def test_exact_sweep_takes_true_layer_numbers(kvcal, hybrid):
     job = ["--model", hybrid, *SMALL_PLAN, "--formats", "mm3", "--bits", 6, "--recall", 0, "--fit-spans", 2]
     job += ["--sensitivity", "exact", "--layers"]
