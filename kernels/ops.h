@@ -75,6 +75,7 @@ typedef struct {
     bool difference;     // gives what is read back minus `in`
     int64_t start;       // the position of row 0
     const float *scales; // [SCALES_MAX], for all heads; NULL if no format needs them
+    bool keys;           // rather than values
 } Quantize;
 
 // A gated DeltaNet layer between its projections, as math/delta.h defines it, on consecutive rows of one sequence.

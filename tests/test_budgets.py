@@ -103,7 +103,7 @@ def test_the_table_says_which_engines_load_what(kvcal, tmp_path):
     assert {name: arm.get("engines") for name, arm in arms.items()} == {
         "ref": "all",
         "plan": None,
-        "q4_g32_rot": "llama.cpp (q4_0)",
+        "q4_g32_rot": "nearly llama.cpp (q4_0)",
         "q4_g32_rot+sinks2+recent5": None,
     }
 

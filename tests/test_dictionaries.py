@@ -10,7 +10,7 @@ from program import SMALL, SMALL_WINDOW
 from safetensors.torch import load_file
 
 TEXT = tiny_models.SAMPLE.read_text()
-ARMS = ["d5_rot", "d6_rot", "d5_norot", "d6_norot"]
+ARMS = ["d5_rot", "d6_rot", "d5_norot", "d6_norot", "fp8"]
 
 
 def saved(result):
@@ -30,7 +30,7 @@ def fitted(model, ids, name):
 def assert_close(found, expected):
     """A scale on the edge between two f16 values may fall either way, and k-means then ends a little elsewhere."""
     errors = torch.cat([(found[key] / expected[key] - 1).abs() for key in expected])
-    assert (errors == 0).float().mean() > 0.8
+    assert (errors < 1e-5).float().mean() > 0.8
     assert errors.max() < 0.02
 
 
@@ -46,15 +46,10 @@ def test_dictionaries_and_scores_match_transformers(kvcal, llama):
 
     windows = oracle.windows(ids, 3, SMALL_WINDOW, tiny_models.BOS)
     for index, name in enumerate([*ARMS, "s3_g32_rot"], 1):
-
-        def stored(x, layer, side, name=name):
-            scales = found.get(f"{name.removesuffix('_norot')}.layers.{layer}.{'kv'[side]}")
-            return format_rules.round_trip(x, name, scales), x
-
-        kl = oracle.scores(model, windows, 48, stored)[0]
+        kl = oracle.scores(model, windows, 48, format_rules.cache_of([name] * 2, scales=found))[0]
         assert np.median(abs(result.datasets["scores/kl"][index] - kl)) < 0.01 * kl.mean(), name
-    assert [result.arms[name]["bits"] for name in ARMS] == pytest.approx([3.15625, 3.1875] * 2, abs=0.002)
-    assert [result.arms[name]["fixed_bytes"] for name in ARMS] == [3 * 2 * 64, 3 * 2 * 128] * 2
+    assert [result.arms[name]["bits"] for name in ARMS] == pytest.approx([3.15625, 3.1875] * 2 + [8], abs=0.002)
+    assert [result.arms[name]["fixed_bytes"] for name in ARMS] == [3 * 2 * 64, 3 * 2 * 128] * 2 + [3 * 2 * 4]
 
 
 def test_a_dictionary_depends_on_neither_company_nor_ranks(kvcal, llama):

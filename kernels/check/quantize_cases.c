@@ -19,6 +19,25 @@ bool quantize_case(Trial *trial, int number) {
         {.kind = FORMAT_SEARCHED, .bits = 6, .group = 8},
         {.kind = FORMAT_DICTIONARY, .bits = 3, .group = 32, .index_bits = 5},
         {.kind = FORMAT_DICTIONARY, .bits = 3, .group = 32, .index_bits = 6, .rotated = true},
+        {.kind = FORMAT_E4M3, .bits = 8},
+        {.kind = FORMAT_E5M2, .bits = 8},
+        {.kind = FORMAT_SCALED_E4M3, .bits = 8},
+        {.kind = FORMAT_SYMMETRIC, .bits = 4, .group = 32},
+        {.kind = FORMAT_MIDPOINT, .bits = 5, .group = 32, .rotated = true, .rotation_limit = 32},
+        {.kind = FORMAT_KIVI, .bits = 2, .group = 32},
+        {.kind = FORMAT_KIVI, .bits = 4, .group = 32, .rotated = true},
+        {.kind = FORMAT_GGML_SIGNED, .bits = 5, .group = 32},
+        {.kind = FORMAT_GGML_REFITTED, .bits = 4, .group = 32},
+        {.kind = FORMAT_GGML_OFFSET, .bits = 4, .group = 32},
+        {.kind = FORMAT_GGML_OFFSET, .bits = 3},
+        {.kind = FORMAT_GGML_Q8, .bits = 8, .group = 32},
+        {.kind = FORMAT_GGML_IQ4, .bits = 4, .group = 32},
+        {.kind = FORMAT_VLLM_INT8, .bits = 8},
+        {.kind = FORMAT_VLLM_FP8, .bits = 8},
+        {.kind = FORMAT_VLLM_INT4, .bits = 4},
+        {.kind = FORMAT_LLOYD, .bits = 3, .rotated = true},
+        {.kind = FORMAT_LLOYD, .bits = 4},
+        {.kind = FORMAT_MXFP4, .bits = 4, .group = 16},
         {.kind = FORMAT_F16, .bits = 16},
         {.kind = FORMAT_BF16, .bits = 16},
         {.kind = FORMAT_EXACT, .bits = 16},
@@ -30,7 +49,8 @@ bool quantize_case(Trial *trial, int number) {
     Quantize call = {.in = trial_input(trial, TYPE_F32, c.rows, heads * c.head_size, c.spread),
                      .head_size = c.head_size,
                      .difference = c.difference,
-                     .start = 77};
+                     .start = 77,
+                     .keys = number % 3 != 2};
     call.formats = trial_upload(trial, formats, sizeof formats);
     float scales[SCALES_MAX];
     for (int i = 0; i < SCALES_MAX; i++)

@@ -1,15 +1,17 @@
-// A warp takes 32 rows of one head, so its lanes share a format. Each lane runs the format's own definition on one
-// vector in shared memory: a new format needs no code here.
+// A warp takes a TokenGroup of one head, so its lanes share a format. Each lane runs the format's own definition on one
+// vector, or some channels, in shared memory: a new format needs no code here.
 #include "kernels/cuda/rows.cuh"
 
 // To and from global memory, eight lanes move one vector. With an odd stride, both ways of access spread over the
 // banks.
 constexpr int VECTOR_LANES = 8, VECTORS_AT_ONCE = WARP / VECTOR_LANES, PADDING = 1;
+static_assert(TOKEN_GROUP == WARP);
 
 static __global__ void quantize_kernel(Quantize call) {
     int size = call.head_size, stride = size + PADDING, heads = (int)call.in.cols / size, head = blockIdx.x % heads;
-    int64_t first_row = (int64_t)(blockIdx.x / heads) * WARP;
-    int count = call.in.rows - first_row < WARP ? call.in.rows - first_row : WARP;
+    TokenGroup group = token_group(call.start, call.in.rows, blockIdx.x / heads);
+    int64_t first_row = group.first;
+    int count = group.count;
     int lane = threadIdx.x, first_vector = lane / VECTOR_LANES, first_col = lane % VECTOR_LANES * QUAD;
     float *vectors = shared_memory<float>();
     auto load_input = [&](int vector, int col) {
@@ -28,9 +30,18 @@ static __global__ void quantize_kernel(Quantize call) {
                 vectors[(first_vector + n * VECTORS_AT_ONCE) * stride + col + i] = in_flight[n][i];
     }
     __syncwarp();
+    Format format = call.formats[head];
     if (lane < count)
-        format_round_trip(vectors + lane * stride, size, call.formats[head], call.scales,
-                          call.start + first_row + lane);
+        format_rotate(vectors + lane * stride, size, format);
+    __syncwarp();
+    if (format_spans_tokens(format, call.keys))
+        for (int channel = lane; channel < size; channel += WARP)
+            channel_round_trip(vectors + channel, count, stride, format);
+    else if (lane < count)
+        vector_round_trip(vectors + lane * stride, size, format, call.scales, call.start + first_row + lane);
+    __syncwarp();
+    if (lane < count)
+        format_rotate(vectors + lane * stride, size, format);
     __syncwarp();
 
     for (int vector = first_vector; vector < count; vector += VECTORS_AT_ONCE)
@@ -45,7 +56,7 @@ static __global__ void quantize_kernel(Quantize call) {
 
 void gpu_quantize(Device *device, const Quantize *call) {
     Gpu &gpu = gpu_enter(device);
-    Grid grid = {divide_up(call->in.rows, WARP) * (call->in.cols / call->head_size), WARP,
+    Grid grid = {token_group_count(call->start, call->in.rows) * (call->in.cols / call->head_size), WARP,
                  WARP * (call->head_size + PADDING) * sizeof(float)};
     if (require_quads(gpu, "quantize", call->out, call->in))
         LAUNCH(gpu, quantize_kernel, grid, *call);

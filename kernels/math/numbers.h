@@ -57,7 +57,11 @@ SHARED_INLINE uint16_t f16_from_float(float x) {
 #endif
 }
 
-// Keeps a NaN.
+// Both keep a NaN.
+SHARED_INLINE float at_least(float x, float low) {
+    return x < low ? low : x;
+}
+
 SHARED_INLINE float clamp(float x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
@@ -65,6 +69,11 @@ SHARED_INLINE float clamp(float x, float low, float high) {
 // For codes: from 2^22 on, the result is only near x. Unlike rintf, it vectorizes on every CPU, and is fast on a GPU.
 SHARED_INLINE float round_to_even(float x) {
     return (x + 0x1.8p23f) - 0x1.8p23f;
+}
+
+// As roundf, but it vectorizes.
+SHARED_INLINE float round_away(float x) {
+    return copysignf(floorf(fabsf(x) + 0x1.fffffep-2f), x);
 }
 
 SHARED_INLINE float f16_round_saturating(float x) {

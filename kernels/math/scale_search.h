@@ -90,7 +90,7 @@ SHARED_INLINE float dictionary_scale(const float *x, int count, int bits, const 
 
 // The f16 candidates put the largest magnitude within bits / 2 codes of 2^(bits - 1). absmax_scale is one of them.
 SHARED_INLINE float searched_scale(const float *x, int count, int bits) {
-    float largest = fabsf(signed_extreme(x, count)), spacing = (float)bits / (float)SEARCHED_MAGNITUDES;
+    float largest = largest_magnitude(x, count), spacing = (float)bits / (float)SEARCHED_MAGNITUDES;
     ScaleChoice best = {UINT32_MAX, INT32_MAX};
     for (int first = -SEARCHED_MAGNITUDES / 2; first < SEARCHED_MAGNITUDES / 2; first += SEARCH_WIDTH) {
         float magnitudes[SEARCH_WIDTH];

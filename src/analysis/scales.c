@@ -5,6 +5,11 @@
 
 enum { F16_MAGNITUDES = 1 << 15, F16_INFINITY = 0x7C00, ITERATIONS = 100 };
 
+static void load_rotated(float *x, const float *from, int size, Format format) {
+    memcpy(x, from, size * sizeof *x);
+    format_rotate(x, size, format);
+}
+
 // Absmax scales are f16, so counting them by code sorts them.
 static void count_scales(int64_t *counts, Format format, Matrix vectors, int size) {
     memset(counts, 0, F16_MAGNITUDES * sizeof *counts);
@@ -12,10 +17,9 @@ static void count_scales(int64_t *counts, Format format, Matrix vectors, int siz
     for (int64_t row = 0; row < vectors.rows; row++)
         for (int64_t col = 0; col < vectors.cols; col += size) {
             float x[HEAD_SIZE_MAX];
-            memcpy(x, matrix_at(vectors, row, col), size * sizeof *x);
-            format_rotate(x, size, format);
+            load_rotated(x, matrix_at(vectors, row, col), size, format);
             for (int first = 0; first < size; first += format.group) {
-                float extreme = signed_extreme(x + first, format.group);
+                float extreme = largest_magnitude(x + first, format.group);
                 float scale = isfinite(extreme) ? absmax_scale(&extreme, 1, format.bits) : INFINITY;
                 counts[f16_from_float(fabsf(scale))]++;
             }
@@ -94,7 +98,24 @@ static void fit_dictionary(float *magnitudes, int count, const int64_t *counts) 
         magnitudes[i] = counts[F16_INFINITY] ? NAN : f16_round_saturating((float)exp((float)centres[i]));
 }
 
+// Takes the largest magnitude to the largest E4M3 number.
+static float fit_e4m3_scale(Format format, Matrix vectors, int size) {
+    uint32_t largest = 0; // a float's bits, so that a NaN wins
+#pragma omp parallel for reduction(max : largest)
+    for (int64_t row = 0; row < vectors.rows; row++)
+        for (int64_t col = 0; col < vectors.cols; col += size) {
+            float x[HEAD_SIZE_MAX];
+            load_rotated(x, matrix_at(vectors, row, col), size, format);
+            uint32_t own = float_to_bits(largest_magnitude(x, size));
+            largest = MAX(largest, own);
+        }
+    return largest ? at_least(float_from_bits(largest) / E4M3_MAX, FLT_MIN) : 1;
+}
+
 void scales_fit(float *scales, const Format *formats, int count, Matrix vectors, int head_size) {
+    for (int i = 0; i < count; i++)
+        if (formats[i].kind == FORMAT_SCALED_E4M3)
+            scales[i * SCALES_MAX] = fit_e4m3_scale(formats[i], vectors, head_size);
     g_autofree int64_t *counts = g_new(int64_t, F16_MAGNITUDES);
     // Dictionaries differ only in size and rotation, and those of one rotation share their counts.
     for (int rotation = 0; rotation <= head_size; rotation += 8) {

@@ -20,6 +20,7 @@ void arm_free(Arm *arm) {
     g_free(arm->formats);
     g_bytes_unref(arm->tables);
     g_free(arm->scales);
+    g_free(arm->obstacle);
     g_free(arm);
 }
 
@@ -44,9 +45,10 @@ int arm_first_layer(const Arm *arm) {
 }
 
 char *arm_obstacle(const Arm *arm) {
-    char *obstacle = NULL;
+    char *obstacle = g_strdup(arm->obstacle);
     for (int cell = 0; cell < cell_count(arm->config) && !obstacle; cell++)
-        obstacle = format_obstacle(arm->formats[cell], arm->config->head_size);
+        obstacle =
+            format_obstacle(arm->formats[cell], arm->config->head_size, cell_at(arm->config, cell).side == SIDE_KEYS);
     return obstacle;
 }
 
@@ -58,7 +60,9 @@ static int64_t tokens_held(const ModelConfig *config, int cell, int64_t length) 
 int64_t cell_bytes(const ModelConfig *config, int cell, Format format, Spared spared, int64_t length) {
     int64_t held = tokens_held(config, cell, length), sinks_held = MAX(spared.sinks - (length - held), 0);
     int64_t wide = MIN(held, sinks_held + spared.recent);
-    return wide * 2 * config->head_size + divide_up((held - wide) * format_vector_bits(format, config->head_size), 8);
+    int64_t coded = format_bits(format, config->head_size, cell_at(config, cell).side == SIDE_KEYS,
+                                length - held + sinks_held, held - wide);
+    return wide * config->head_size * MAX(format.bits, 16) / 8 + divide_up(coded, 8);
 }
 
 int64_t cache_values(const ModelConfig *config, int64_t length) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache/engines.h"
 #include "cache/plan.h"
 
 enum { ARMS_MAX = 256 };
@@ -32,19 +33,33 @@ static Arm *parse_formats(const char *text, const ModelConfig *config, GError **
     return NULL;
 }
 
+// Keys that span tokens bring the window that they need, unless `recent` gives another.
+static bool set_recent(Arm *arm, int recent, GError **error) {
+    for (int cell = 0; cell < cell_count(arm->config); cell++) {
+        if (!format_spans_tokens(arm->formats[cell], cell_at(arm->config, cell).side == SIDE_KEYS))
+            continue;
+        arm->spared.recent = MAX(arm->spared.recent, TOKEN_GROUP);
+        if (recent >= 0 && !format_check_recent(arm->formats[cell], recent, error))
+            return false;
+    }
+    arm->spared.recent = recent < 0 ? arm->spared.recent : recent;
+    return true;
+}
+
 static Arm *parse_arm(const char *name, const ModelConfig *config, GError **error) {
     g_autofree char *text = g_strdup(name);
     int sinks = -1, recent = -1;
     while (cut_count(text, "sinks", &sinks) || cut_count(text, "recent", &recent)) {
     }
-    Arm *arm = g_str_has_prefix(text, "plan:") ? plan_read(text + strlen("plan:"), config, error)
-                                               : parse_formats(text, config, error);
-    if (!arm)
+    g_autoptr(Arm) arm = g_str_has_prefix(text, "plan:") ? plan_read(text + strlen("plan:"), config, error)
+                         : strchr(text, ':')             ? engine_arm_parse(text, config, error)
+                                                         : parse_formats(text, config, error);
+    if (!arm || !set_recent(arm, recent, error))
         return NULL;
     g_free(arm->name);
     arm->name = g_strdup(name);
-    arm->spared = (Spared){sinks < 0 ? arm->spared.sinks : sinks, recent < 0 ? arm->spared.recent : recent};
-    return arm;
+    arm->spared.sinks = sinks < 0 ? arm->spared.sinks : sinks;
+    return g_steal_pointer(&arm);
 }
 
 static bool add_arms(GPtrArray *arms, char **names, const ModelConfig *config, GError **error) {

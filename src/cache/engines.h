@@ -1,7 +1,10 @@
-// Which serving engines hold a cache as an arm does.
+// Arms as serving engines hold them.
 #pragma once
 
 #include "cache/arm.h"
 
-// A few words for a table, or NULL if no engine does.
+// From ENGINE:TYPE or ENGINE:KTYPE/VTYPE. What the engine cannot do with this model becomes the arm's obstacle.
+Arm *engine_arm_parse(const char *text, const ModelConfig *config, GError **error);
+
+// A few words for a table, or NULL if no engine holds a cache as the arm does.
 const char *engines_that_load(const Arm *arm);

@@ -14,10 +14,28 @@ static const struct {
     {"ref", {.kind = FORMAT_EXACT, .bits = 16}, 0, 0},
     {"f16", {.kind = FORMAT_F16, .bits = 16}, 0, 0},
     {"bf16", {.kind = FORMAT_BF16, .bits = 16}, 0, 0},
+    {"f32", {.kind = FORMAT_EXACT, .bits = 32}, 0, 0},
+    {"e4m3", {.kind = FORMAT_E4M3, .bits = 8}, 0, 0},
+    {"e5m2", {.kind = FORMAT_E5M2, .bits = 8}, 0, 0},
+    {"fp8", {.kind = FORMAT_SCALED_E4M3, .bits = 8}, 0, 0},
     {"mmB", {.kind = FORMAT_MINMAX}, 2, 8},
     {"qB_gG", {.kind = FORMAT_ABSMAX}, 2, 8},
     {"sB_gG", {.kind = FORMAT_SEARCHED}, 2, 8},
     {"dI", {.kind = FORMAT_DICTIONARY, .bits = 3, .group = 32}, 5, 6},
+    {"intB_gG", {.kind = FORMAT_SYMMETRIC}, 2, 8},
+    {"midB_gG", {.kind = FORMAT_MIDPOINT}, 2, 8},
+    {"kiviB", {.kind = FORMAT_KIVI, .group = 32}, 2, 4},
+    {"qB_0", {.kind = FORMAT_GGML_SIGNED, .group = 32}, 4, 6},
+    {"q4_0_refit", {.kind = FORMAT_GGML_REFITTED, .bits = 4, .group = 32}, 0, 0},
+    {"qB_1", {.kind = FORMAT_GGML_OFFSET, .group = 32}, 4, 5},
+    {"q8_0", {.kind = FORMAT_GGML_Q8, .bits = 8, .group = 32}, 0, 0},
+    {"iq4_nl", {.kind = FORMAT_GGML_IQ4, .bits = 4, .group = 32}, 0, 0},
+    {"qB_1_head", {.kind = FORMAT_GGML_OFFSET}, 3, 4},
+    {"int8_head", {.kind = FORMAT_VLLM_INT8, .bits = 8}, 0, 0},
+    {"fp8_head", {.kind = FORMAT_VLLM_FP8, .bits = 8}, 0, 0},
+    {"int4_head", {.kind = FORMAT_VLLM_INT4, .bits = 4}, 0, 0},
+    {"lloydB", {.kind = FORMAT_LLOYD}, 3, 4},
+    {"mxfp4_gG", {.kind = FORMAT_MXFP4, .bits = 4}, 0, 0},
     {"fitB", {.kind = FORMAT_FITTED}, 1, 8},
     {"fitB_post", {.kind = FORMAT_FITTED, .after_rope = true}, 1, 8},
 };
@@ -73,11 +91,10 @@ bool format_parse(Format *format, const char *name, GError **error) {
         return true;
     g_autoptr(GString) known = g_string_new(NULL);
     for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++) {
-        const char *spelling = spellings[row].spelling;
-        g_string_append_printf(known, "%s%s", row ? ", " : "", spelling);
-        if (spellings[row].most_bits)
-            g_string_append_printf(known, " (%c from %d to %d)", *strpbrk(spelling, "BI"), spellings[row].fewest_bits,
-                                   spellings[row].most_bits);
+        const char *spelling = spellings[row].spelling, *mark = strpbrk(spelling, "BI");
+        g_string_append_printf(known, "%s%.*s", row ? ", " : "", (int)strcspn(spelling, "BI"), spelling);
+        if (mark)
+            g_string_append_printf(known, "[%d-%d]%s", spellings[row].fewest_bits, spellings[row].most_bits, mark + 1);
     }
     return fail_input(error, "unknown format \"%s\"; there are %s; G values share a scale, and _rot adds a rotation",
                       name, known->str);
@@ -152,8 +169,17 @@ GArray *format_list_parse(const char *text, GError **error) {
     return g_steal_pointer(&formats);
 }
 
-char *format_obstacle(Format format, int head_size) {
-    if (format.group && head_size % format.group)
+char *format_obstacle(Format format, int head_size, bool keys) {
+    if (format.group && head_size % format.group && !format_spans_tokens(format, keys))
         return g_strdup_printf("groups of %d do not divide the head size, %d", format.group, head_size);
     return NULL;
+}
+
+bool format_check_recent(Format format, int recent, GError **error) {
+    if (!format_spans_tokens(format, true) || recent >= TOKEN_GROUP)
+        return true;
+    g_autofree char *name = format_name(format);
+    return fail_input(
+        error, "%s needs a recent window of at least %d, not %d: its keys wait for their group of tokens to fill", name,
+        TOKEN_GROUP, recent);
 }

@@ -20,4 +20,7 @@ int format_list_add(GArray *formats, Format format);
 bool format_equal(Format a, Format b);
 
 // Why heads of this size cannot have the format, or NULL if they can.
-char *format_obstacle(Format format, int head_size);
+char *format_obstacle(Format format, int head_size, bool keys);
+
+// Refuses keys in a format that would read a later token's range with this recent window.
+bool format_check_recent(Format format, int recent, GError **error);

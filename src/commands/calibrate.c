@@ -48,8 +48,11 @@ static GArray *read_formats(const Run *run, Results *results, GError **error) {
     g_autoptr(GArray) formats = format_list_parse(run->options->formats, error);
     for (guint i = 0; formats && i < formats->len; i++) {
         Format format = g_array_index(formats, Format, i);
-        g_autofree char *name = format_name(format), *obstacle = format_obstacle(format, run->inputs.config.head_size);
-        if (obstacle && formats->len == 1) {
+        g_autofree char *name = format_name(format),
+                        *obstacle = format_obstacle(format, run->inputs.config.head_size, false);
+        if (!format_check_recent(format, run->options->recent, error)) {
+            g_clear_pointer(&formats, g_array_unref);
+        } else if (obstacle && formats->len == 1) {
             error_set(error, EXIT_BAD_INPUT, "%s is not available: %s", name, obstacle);
             g_clear_pointer(&formats, g_array_unref);
         } else if (obstacle) {

@@ -61,8 +61,8 @@ const Option option_table[] = {
     {OPTION("smoke", SWITCH, smoke, EVALUATE, NULL, NULL),
      .help = "a quick trial: the first span, 4096 + 512 tokens, and a check of chunked against one-shot logits"},
     {OPTION("arms", ARMS, arms, EVALUATE, "A,B", "ref,q8_g32_rot,q4_g32_rot"),
-     .help =
-         "FORMAT, KFORMAT/VFORMAT or plan:DIR, with optional +sinksN and +recentN; docs/formats.md has the formats"},
+     .help = "FORMAT, KFORMAT/VFORMAT, ENGINE:TYPE[/TYPE] or plan:DIR, with optional +sinksN and +recentN; "
+             "docs/formats.md has the formats"},
     {OPTION("bits", NUMBER, bits, BUDGETS, "X", "4.5"), PRICED, .rivalry = BUDGETS,
      .help = "the budget: bits a value, with scales, sinks and the recent window counted"},
     {OPTION("max-kl", NUMBER, max_kl, BUDGETS, "X", NULL), PRICED, .rivalry = BUDGETS,

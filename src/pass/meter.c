@@ -36,6 +36,23 @@ static void add_dots(const Meter *meter, Price *sums, bool priced, int sinks) {
     }
 }
 
+// The sinks go apart from the rest, as in a cache: they would widen the range of a format that spans tokens.
+static void fill_errors(const Meter *meter, Side side, int format, int sinks) {
+    const Pass *pass = meter->pass;
+    const int64_t edges[] = {0, MIN(sinks, pass->rows), pass->rows};
+    for (int part = sinks ? 0 : 1; part < 2; part++) {
+        int64_t first = edges[part], count = edges[part + 1] - first;
+        pass->device->ops.quantize(pass->device,
+                                   &(Quantize){.out = matrix_rows(meter->error, first, count),
+                                               .in = matrix_rows(pass->now.exact[side], first, count),
+                                               .formats = meter->formats + format * pass->config->kv_heads,
+                                               .head_size = pass->config->head_size,
+                                               .difference = true,
+                                               .start = first,
+                                               .keys = side == SIDE_KEYS});
+    }
+}
+
 void meter_layer(const Meter *meter, Price *sums, int layer, const AttentionGradients *gradients, int sinks) {
     const ModelConfig *config = meter->pass->config;
     Device *device = meter->pass->device;
@@ -47,11 +64,7 @@ void meter_layer(const Meter *meter, Price *sums, int layer, const AttentionGrad
             partners[DOT_ALL] = side == SIDE_KEYS ? gradients->keys : gradients->values;
         }
         for (int format = 0; format < meter->format_count; format++) {
-            device->ops.quantize(device, &(Quantize){.out = meter->error,
-                                                     .in = meter->pass->now.exact[side],
-                                                     .formats = meter->formats + format * config->kv_heads,
-                                                     .head_size = config->head_size,
-                                                     .difference = true});
+            fill_errors(meter, side, format, sinks);
             for (int dot = 0; dot < dots.rows; dot++)
                 device->ops.head_dots(device, matrix_at(dots, dot, 0), meter->error, partners[dot], config->head_size);
             device->ops.download(device, meter->host_dots, dots.data, matrix_bytes(dots));

@@ -121,7 +121,8 @@ static Matrix round_trip(const Stretch *stretch, Matrix out, Matrix in, int64_t 
                                                      .formats = formats + stretch->first_cell,
                                                      .head_size = stretch->pass->config->head_size,
                                                      .start = edges[part],
-                                                     .scales = stretch->scales});
+                                                     .scales = stretch->scales,
+                                                     .keys = stretch->side == SIDE_KEYS});
     }
     if (stretch->has_tables)
         transform_back(stretch, out, decoded);

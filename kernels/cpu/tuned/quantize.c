@@ -2,16 +2,22 @@
 
 void OF_PATH(quantize)(G_GNUC_UNUSED Device *device, const Quantize *call) {
     int size = call->head_size, heads = (int)call->in.cols / size;
+    int64_t groups = token_group_count(call->start, call->in.rows);
     PARALLEL_ROWS(call->in)
-    for (int64_t row = 0; row < call->in.rows; row++)
-        for (int head = 0; head < heads; head++) {
-            const float *x = matrix_at(call->in, row, head * size);
-            float stored[HEAD_SIZE_MAX];
-            memcpy(stored, x, size * sizeof *x);
-            format_round_trip(stored, size, call->formats[head], call->scales, call->start + row);
-            if (call->difference)
-                for (int i = 0; i < size; i++)
-                    stored[i] -= x[i];
-            row_from_floats(matrix_at(call->out, row, head * size), call->out.type, stored, size);
+    for (int64_t item = 0; item < groups * heads; item++) {
+        TokenGroup group = token_group(call->start, call->in.rows, item / heads);
+        int head = (int)(item % heads);
+        float stored[TOKEN_GROUP * HEAD_SIZE_MAX];
+        for (int row = 0; row < group.count; row++)
+            memcpy(stored + row * size, matrix_at(call->in, group.first + row, head * size), size * sizeof *stored);
+        format_round_trip(stored, group.count, size, call->formats[head], call->scales, call->start + group.first,
+                          call->keys);
+        for (int row = 0; row < group.count; row++) {
+            const float *x = matrix_at(call->in, group.first + row, head * size);
+            for (int i = 0; call->difference && i < size; i++)
+                stored[row * size + i] -= x[i];
+            row_from_floats(matrix_at(call->out, group.first + row, head * size), call->out.type, stored + row * size,
+                            size);
         }
+    }
 }

@@ -1,0 +1,136 @@
+"""Arms in the engines' and the other fixed formats, from the command line to the scores."""
+
+import format_rules
+import numpy as np
+import oracle
+import pytest
+import tiny_models
+from program import SMALL
+from safetensors.torch import load_file
+from test_evaluate import sample_windows
+
+INNER = {"layers": [1]}
+FORMATS = ["f16", "e4m3", "e5m2", "fp8", "mm3_rot", "q3_g16_rot", "s3_g16_rot", "d5_rot", "int4_g64", "mid3_g8"]
+FORMATS += ["q4_0", "q5_1", "q8_0", "iq4_nl_rot", "q4_0_refit", "q3_1_head", "int8_head", "fp8_head", "int4_head"]
+FORMATS += ["lloyd3_rot", "mxfp4_g16"]
+
+
+def llama_cpp(size, keys, values):
+    return [keys + "_rot", values + "_rot64"] if size % 64 == 0 else [keys, values]
+
+
+def engine_arms(size):
+    """Each arm's formats of keys and values, and how else format_rules.cache_of is called."""
+    return {
+        "llama.cpp:q4_0": (llama_cpp(size, "q4_0", "q4_0"), {}),
+        "llama.cpp:q5_1/iq4_nl": (llama_cpp(size, "q5_1", "iq4_nl"), {}),
+        "llama.cpp:f16/q4_1": (["f16", llama_cpp(size, "", "q4_1")[1]], {}),
+        "ik_llama.cpp:q6_0/q4_0": (["q6_0", "q4_0_refit"], {}),
+        "ik_llama.cpp:q4_0_rot": (["q4_0_refit_rot"] * 2, {}),
+        "vllm:fp8": (["e4m3"] * 2, {}),
+        "vllm:int4_per_token_head": (["int4_head"] * 2, {}),
+        "vllm:turboquant_k8v4": (["e4m3", "q4_1_head"], INNER),
+        "vllm:turboquant_k3v4_nc": (["lloyd3_rot", "q4_1_head"], INNER),
+        "sglang:fp8_scaled": (["fp8"] * 2, {}),
+        "sglang:fp4_mx_block16": (["mxfp4_g16"] * 2, {}),
+        "exllamav3:4/2": (["mid4_g32_rot32", "mid2_g32_rot32"], {}),
+        "kivi2": (["kivi2"] * 2, {}),
+        "kivi3/mm4+sinks3": (["kivi3", "mm4"], {"sinks": 3}),
+    }
+
+
+NEEDS_POWER_OF_TWO = {"vllm:int4_per_token_head", "vllm:turboquant_k3v4_nc"}
+NEEDS_64 = {"int4_g64", "ik_llama.cpp:q4_0_rot"}
+NEEDS_32 = {"d5_rot", "q4_0", "q5_1", "q8_0", "iq4_nl_rot", "q4_0_refit", "exllamav3:4/2", "kivi2"}
+NEEDS_32 |= {name for name in engine_arms(64) if "llama.cpp" in name}
+UNAVAILABLE = {
+    80: NEEDS_POWER_OF_TWO | NEEDS_64 | NEEDS_32,
+    96: NEEDS_POWER_OF_TWO | NEEDS_64,
+    128: set(),
+    192: NEEDS_POWER_OF_TWO,
+}
+
+
+@pytest.mark.parametrize("size", UNAVAILABLE)
+def test_every_arm_matches_transformers_or_says_why_not(kvcal, tmp_path, size):
+    folder = tiny_models.save(tmp_path / "model", head_dim=size, num_attention_heads=2)
+    arms = engine_arms(size) | {name: ([name] * 2, {}) for name in FORMATS if size != 128}
+    job = ["evaluate", "--model", folder, "--context", 48, "--scored", 40, "--spans", 2, "--fit-length", 200]
+    result = kvcal.job(*job, "--precision", "f32", "--arms", ",".join(arms))
+    reasons = {entry["arm"]: entry["reason"] for entry in result.json("summary").get("unavailable", [])}
+    assert reasons.keys() == UNAVAILABLE[size]
+    assert all("head size" in reason and str(size) in reason for reason in reasons.values())
+
+    model, scales, found = oracle.load(folder), load_file(result.folder / "dictionaries.safetensors"), result.datasets
+    for index, name in enumerate(list(result.arms)[1:], 1):
+        cache = format_rules.cache_of(arms[name][0], scales=scales, **arms[name][1])
+        kl = oracle.scores(model, sample_windows()[:2], 48, cache, 32 if "kivi" in name else 0)[0]
+        assert np.median(abs(found["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
+
+
+def test_later_tokens_change_no_earlier_score(kvcal, llama, tmp_path):
+    ids = sample_windows()[0] + sample_windows()[1]
+    job = ["evaluate", "--model", llama, "--tokens", "ids", "--context", 8, "--scored", 150, "--spans", 1]
+
+    def scores(tokens):
+        (tmp_path / "ids").write_text(" ".join(map(str, tokens)))
+        return kvcal.job(*job, "--precision", "f32", "--arms", "kivi2,kivi4_rot+sinks5").datasets["scores/kl"][1:, 0]
+
+    whole = scores(ids)
+    assert whole[:, 40:].min() > 0
+    for kept in (33, 63, 64, 95, 110):
+        changed = scores(ids[:kept] + [7] * (len(ids) - kept))
+        assert (changed[:, : kept - 8] == whole[:, : kept - 8]).all()
+        assert (changed[:, kept - 8] != whole[:, kept - 8]).all()
+
+
+def test_kivi_in_a_plan(kvcal, llama):
+    job = ["--model", llama, "--context", 96, "--spans", 2, "--formats", "kivi2,kivi4,q4_0,q8_0", "--bits", 6.5]
+    result = kvcal.job(*job)
+    assert "kivi" in (result.folder / "plan.json").read_text()
+    assert result.arms["plan"]["bits"] <= 6.5
+    assert 0.5 < result.arms["plan"]["predicted_kl"] / result.arms["plan"]["mean_kl"] < 2
+    assert "kivi2 needs a recent window of at least 32, not 31" in kvcal.refusal(*job, "--recent", 31)
+    arm = f"plan:{result.folder}+recent0"
+    assert "needs a recent window" in kvcal.refusal("evaluate", "--model", llama, *SMALL, "--arms", arm)
+
+
+def test_the_table_names_the_engines_that_load_an_arm(kvcal, tmp_path):
+    expected = {
+        "ref": "all",
+        "llama.cpp:q8_0/q4_0": "llama.cpp (q8_0/q4_0)",
+        "q8_0_rot/q8_0_rot64": "llama.cpp (q8_0)",
+        "q8_0_rot": "ik_llama.cpp (q8_0_rot)",
+        "q5_0/f16": "ik_llama.cpp (q5_0/f16)",
+        "q4_0": None,
+        "llama.cpp:q4_0+sinks4": None,
+        "q4_g32_rot": "nearly llama.cpp (q4_0)",
+        "llama.cpp:f32": "llama.cpp (f32), ik_llama.cpp (f32)",
+        "bf16": "llama.cpp (bf16), ik_llama.cpp (bf16), vllm (bfloat16), sglang (bf16)",
+        "fp8": "vllm (fp8_scaled), sglang (fp8_scaled)",
+        "e4m3/e5m2": None,
+        "vllm:turboquant_3bit_nc": "vllm (turboquant_3bit_nc)",
+        "lloyd3_rot/q3_1_head": None,
+        "exllamav3:6/4": "exllamav3 (6/4)",
+        "kivi4": None,
+    }
+    folder = tiny_models.save(tmp_path / "model", head_dim=128)
+    arms = kvcal.job("evaluate", "--model", folder, *SMALL, "--fit-length", 50, "--arms", ",".join(expected)).arms
+    assert {name: arm.get("engines") for name, arm in arms.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("arm", "message"),
+    [
+        ("ollama:q4_0", 'unknown engine "ollama"'),
+        ("llama.cpp:", 'unknown cache type "" of llama.cpp'),
+        ("llama.cpp:q6_0", 'unknown cache type "q6_0" of llama.cpp; there are f32, f16'),
+        ("llama.cpp:q4_0_rot", 'unknown cache type "q4_0_rot"'),
+        ("ik_llama.cpp:f16_rot", 'unknown cache type "f16_rot"'),
+        ("vllm:fp8/float16", "vllm has one type for both keys and values"),
+        ("sglang:nvfp4", "kvcal does not simulate sglang's nvfp4"),
+        ("kivi2+recent8", "kivi2 needs a recent window of at least 32, not 8"),
+    ],
+)
+def test_what_an_engine_lacks_is_refused(kvcal, llama, arm, message):
+    assert message in kvcal.refusal("evaluate", "--model", llama, *SMALL, "--arms", arm)
