@@ -29,11 +29,18 @@ static inline void rows_scale(Row *to, Row *from, const float *factors, float si
 
 // Alternates the values of the first or the second halves of two vectors.
 INLINE Floats interleave(Floats a, Floats b, int half) {
-    Floats mixed;
+    Ints from;
     UNROLLED_BY(16)
     for (int i = 0; i < LANES; i++)
-        mixed[i] = (i % 2 ? b : a)[(half * LANES + i) / 2];
+        from[i] = i % 2 * LANES + (half * LANES + i) / 2;
+#ifdef __clang__
+    Floats mixed;
+    for (int i = 0; i < LANES; i++)
+        mixed[i] = (from[i] < LANES ? a : b)[from[i] % LANES];
     return mixed;
+#else
+    return __builtin_shuffle(a, b, from); // GCC does not find the permutation in a loop
+#endif
 }
 
 // In whole squares of LANES.
