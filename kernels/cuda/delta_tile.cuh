@@ -36,9 +36,9 @@ __device__ __forceinline__ void for_values(const Sums<16, COLS> &sums, Visit vis
 }
 
 // sums += a b, or a b^T. Products of two parts that are together smaller than the last part are left out.
-template <bool TRANSPOSED, int COLS, int DEPTH, typename P>
-__device__ __forceinline__ void add_product(Sums<16, COLS> &sums, Sums<16, DEPTH> a,
-                                            const ChunkTile<P, TRANSPOSED ? DEPTH : COLS> &b) {
+template <bool TRANSPOSED, int COLS, int DEPTH, typename P, int B_COLS>
+__device__ __forceinline__ void add_product(Sums<16, COLS> &sums, Sums<16, DEPTH> a, const ChunkTile<P, B_COLS> &b) {
+    static_assert(COLS * DEPTH == CHUNK_ROWS * B_COLS && (TRANSPOSED || COLS == B_COLS));
     // A deep product would be one long chain of dependent steps, so the products of each size get sums of their own.
     constexpr int CHAINS = DEPTH > 16 ? P::PARTS : 1;
     // Tensor cores truncate their sums. In full precision that would show, as a state that shrinks with every chunk.

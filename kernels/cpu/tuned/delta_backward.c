@@ -212,7 +212,7 @@ static float states_dot(Row *a, Row *b, const DeltaRule *rule) {
 static void chunk_backward(Gradients gradients, Work *work, ValueHead *own_head, Kept kept, Chunk chunk, int head) {
     const DeltaRule *rule = chunk.call->rule;
     int size = rule->value_size;
-    float own[CHUNK_ROWS];
+    float own[CHUNK_ROWS] = {0};
     prefetch_rows(chunk.call->in, chunk, delta_cols(rule, head).gates, size);
     fill_squares(&work->squares, &work->shared, chunk, head);
     prefetch_rows(gradients.out, chunk, head * size, size);

@@ -15,7 +15,8 @@ typedef struct {
 } Chunk;
 
 static inline Chunk chunk_of(const Delta *call, int64_t number) {
-    int rows = MIN(CHUNK_ROWS, call->in.rows - number * CHUNK_ROWS);
+    int64_t left = call->in.rows - number * CHUNK_ROWS;
+    int rows = CLAMP(left, 1, CHUNK_ROWS);
     return (Chunk){call, number * CHUNK_ROWS, rows, round_up(rows, MAX(LANES, TILE_ROWS))};
 }
 
