@@ -42,6 +42,10 @@ class Result:
         return {arm["arm"]: arm for arm in self.json("summary")["arms"]}
 
     @property
+    def rows(self):
+        return [json.loads(line) for line in (self.folder / "results.jsonl").read_text().splitlines()]
+
+    @property
     def datasets(self):
         return read_datasets(self.folder)
 

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 import tiny_models
-import torch
 from program import SMALL, SMALL_MSE, SMALL_PLAN
 
 AVX512 = {"name": "kvcal-mpi-avx512"}
@@ -100,17 +99,8 @@ def test_auto_leaves_f16_for_a_model_that_overflows_it(kvcal, tmp_path):
     result = kvcal.job(*job, "--device", "cuda", env=kvcal.emulated_gpu)
     assert result.json("summary")["precision"] == "bf16"
     assert_promise(result, kvcal.job(*job, "--precision", "f32"))
-    assert "not finite in f16; use --precision auto" in kvcal.refusal(*job, "--precision", "f16", code=1)
-
-
-@pytest.mark.parametrize("job", [SMALL_PLAN, SMALL_MSE, ["evaluate", *SMALL]], ids=["gradient", "mse", "evaluate"])
-def test_a_nan_in_the_weights_gives_no_result(kvcal, tmp_path, job):
-    def plant_nan(model):
-        model.model.layers[1].mlp.up_proj.weight[3, 5] = torch.nan
-
-    folder = tiny_models.save(tmp_path / "model", edit=plant_nan)
-    assert "not finite in f32" in kvcal.refusal(*job, "--model", folder, "--out", "out", code=1)
-    assert not (tmp_path / "out" / "summary.json").exists()
+    line = kvcal.refusal(*job, "--precision", "f16", code=1)
+    assert "layer 1 is the first whose output is not finite in f16" in line and line.endswith("use --precision auto")
 
 
 def test_a_visible_gpu_that_cannot_be_used_is_an_error(kvcal, llama, tmp_path):

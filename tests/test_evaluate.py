@@ -1,4 +1,4 @@
-import json
+import re
 
 import numpy as np
 import oracle
@@ -53,7 +53,7 @@ def test_summary_and_rows_follow_from_the_tokens(kvcal, llama):
     assert 0 < arm["kl_low"] < arm["mean_kl"] < arm["kl_high"]
     assert (result.arms["ref"]["mean_kl"], result.arms["ref"]["top1"]) == (0, 1)
 
-    rows = [json.loads(line) for line in (result.folder / "results.jsonl").read_text().splitlines()]
+    rows = result.rows
     assert [(row["span"], row["arm"]) for row in rows] == [(end, a) for end in (89, 178, 267) for a in ("ref", "mm3")]
     assert [row["mean_kl"] for row in rows[1::2]] == pytest.approx(kl.mean(1))
     assert all(row["wall_s"] > 0 and row["peak_gib"] > 0 and (row["ctx"], row["scored"]) == (48, 40) for row in rows)
@@ -67,13 +67,49 @@ def test_windows_end_where_they_are_told_to(kvcal, llama):
     windows = [[tiny_models.BOS, *ids[end - SMALL_WINDOW + 1 : end]] for end in ends]
     assert result.datasets["scores/tokens"].tolist() == windows
     assert result.datasets["scores/span_ends"].tolist() == ends
-    rows = [json.loads(line) for line in (result.folder / "results.jsonl").read_text().splitlines()]
+    rows = result.rows
     assert [row["span"] for row in rows] == [300, 300, 89, 89, 340, 340]
 
     assert f"has {len(ids) + 1}, but builtin has only {len(ids)} tokens" in kvcal.refusal(*job, len(ids) + 1)
     assert 'has "88", but takes whole numbers from 89 up' in kvcal.refusal(*job, "300,88")
     assert "300 and 339, which would score some tokens twice" in kvcal.refusal(*job, "300,339")
     assert "not both" in kvcal.refusal(*job, 300, "--spans", 2)
+
+
+def test_differences_are_paired_by_token(kvcal, llama):
+    result = kvcal.job("evaluate", "--model", llama, *SMALL, "--scored", 64, "--arms", "mm4,mm2,mm4+sinks1")
+    stretches = result.datasets["scores/kl"].astype(float).reshape(4, 16, -1).mean(2)
+    gaps = stretches[:, None] - stretches[None]
+    margins = 2.131 * gaps.std(2, ddof=1) / 4  # Student's t with 15 degrees of freedom
+    expected = gaps.mean(2)[..., None] + margins[..., None] * [0, -1, 1]
+    np.testing.assert_allclose(result.datasets["arms/kl_differences"], expected, atol=1e-12)
+
+    names, pairs = list(result.arms), result.json("summary")["kl_differences"]
+    assert len(pairs) == 3
+    for pair in pairs:
+        stored = expected[names.index(pair["arm"]), names.index(pair["less"])]
+        assert [pair["kl"], pair["low"], pair["high"]] == pytest.approx(stored) and pair["kl"] > 0
+    assert margins[1, 3] < (result.arms["mm4"]["kl_high"] - result.arms["mm4"]["kl_low"]) / 2
+    assert re.search(r"^mm2( +[\d.]+){3}  mm4\S*$", result.stdout, re.MULTILINE)
+
+
+def test_smoke_shrinks_a_job_and_checks_its_chunks(kvcal, tmp_path):
+    model = tiny_models.save(tmp_path / "model", **tiny_models.HYBRID, max_position_embeddings=8192)
+    (tmp_path / "long.yaml").write_text("command: evaluate\ncontext: 65536\nspan-ends: [9000, 99000]\narms: mm4\n")
+    result = kvcal.job("long.yaml", "--model", model, "--smoke", "--precision", "f32")
+    assert [(row["span"], row["ctx"], row["scored"], row["arm"]) for row in result.rows] == [
+        (9000, 4096, 512, arm) for arm in ("ref", "mm4")
+    ]
+    chunking = result.json("summary")["chunking"]
+    assert chunking["chunk_rows"] == chunking["scored"] == 256 and chunking["max_logp_gap"] < 1e-3
+    assert "finished before" in kvcal.job(result.folder / "job.yaml", out=result.folder).stderr
+
+    # Chunks that cut a DeltaNet's own chunks round differently.
+    bare = kvcal.job("evaluate", "--model", model, "--smoke", "--context", 100, "--scored", 50, "--precision", "bf16")
+    assert list(bare.arms) == ["ref", "q4_g32", "q3_g32", "q3_g32_rot", "d5_rot", "d6_rot", "d5_norot", "d6_norot"]
+    chunking = bare.json("summary")["chunking"]
+    assert 0 < chunking["mean_kl"] < chunking["max_logp_gap"] ** 2 / 2 < 0.1
+    assert "Chunks of 38 rows against one shot" in bare.stdout
 
 
 def test_an_arm_does_not_depend_on_its_company(kvcal, llama):

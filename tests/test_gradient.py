@@ -55,12 +55,15 @@ def test_gradients_match_autograd(kvcal, tmp_path, name):
 @pytest.mark.parametrize("name", ["llama", "qwen3", "qwen3.5", "gemma3"])
 def test_little_memory_changes_no_number(kvcal, tmp_path, name):
     job = ["--model", tiny_models.save(tmp_path / name, **MODELS[name]), *SMALL_PLAN]
-    expected = kvcal.job(*job).datasets
+    job += ["--precision", "f32"]
+    roomy = kvcal.job(*job)
+    plan = roomy.json("summary")["memory_plans"]["f32"]
+    job += ["--rank-memory", plan["weight_bytes"] + plan["activation_bytes"]]
     (tmp_path / "scratch").mkdir()
     for flags in ([], ["--scratch", "scratch"]):
-        np.testing.assert_equal(kvcal.job(*job, "--rank-memory", "100KiB", *flags).datasets, expected)
+        np.testing.assert_equal(kvcal.job(*job, *flags).datasets, roomy.datasets)
     assert list((tmp_path / "scratch").iterdir()) == []
-    assert "layer inputs in absent" in kvcal.refusal(*job, "--rank-memory", "100KiB", "--scratch", "absent", code=1)
+    assert "layer inputs in absent" in kvcal.refusal(*job, "--scratch", "absent", code=1)
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,7 @@ def test_shipped_jobs_run_offline_after_fetch(kvcal, hub, llama, tmp_path, job):
     commit = hub.publish(model, llama)
     assert kvcal.output("fetch", job, env=env).strip().endswith(commit)
     hub.close()
-    small = ["--context", 200, "--scored", 40, "--spans", 1, "--length", 400]
-    offline = kvcal.job(job, *small, env=env | {"HF_HUB_OFFLINE": "1"})
-    assert offline.json("summary")["model"] == model and offline.arms["plan"]["mean_kl"] > 0
+    small = ["--context", 200, "--scored", 40, "--spans", 1]
+    arm, flags = ("d6_rot", []) if "command: evaluate" in job.read_text() else ("plan", ["--length", 400])
+    offline = kvcal.job(job, *small, *flags, env=env | {"HF_HUB_OFFLINE": "1"})
+    assert offline.json("summary")["model"] == model and offline.arms[arm]["mean_kl"] > 0

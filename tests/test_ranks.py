@@ -3,12 +3,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tiny_models
 from program import SMALL, SMALL_MSE, SMALL_PLAN
 
 
 def assert_same_numbers(result, expected):
     np.testing.assert_equal(result.datasets, expected.datasets)
     assert result.arms == expected.arms
+
+
+def tasks_of_ranks(result, phase):
+    return [int(n) for n in re.findall(rf"  {phase}: rank \d+ ran (\d+)", (result.folder / "run.log").read_text())]
 
 
 @pytest.mark.parametrize(
@@ -28,10 +33,21 @@ def test_ranks_and_threads_do_not_change_a_bit(kvcal, llama, command):
         assert_same_numbers(result, alone)
         assert result.json("summary")["ranks"] == ranks
         assert result.stdout.count("KL from ref") == 1
-        tasks = [int(n) for n in re.findall(r"  spans: rank \d+ ran (\d+)", (result.folder / "run.log").read_text())]
-        assert len(tasks) == ranks and sum(tasks) == 11 and min(tasks) >= 1
+        tasks = tasks_of_ranks(result, "spans")
+        assert len(tasks) == ranks and sum(tasks) == 11 - 11 % ranks and min(tasks) >= 1
         if command[0] == "calibrate":
             assert result.json("sensitivity_map") == alone.json("sensitivity_map")
+
+
+@pytest.mark.parametrize(("spans", "ranks"), [(6, 8), (1, 3), (1, 8), (4, 3)])
+def test_arms_keep_all_ranks_busy(kvcal, tmp_path, spans, ranks):
+    model = tiny_models.save(tmp_path / "model", **tiny_models.HYBRID)
+    arms = "q4_g32,q3_g32,q3_g32_rot,d5_rot,d6_rot,ref/mm2,mm8+recent4"
+    job = ["evaluate", "--model", model, *SMALL, "--spans", spans, "--fit-length", 256, "--arms", arms]
+    result = kvcal.job(*job, ranks=ranks)
+    assert tasks_of_ranks(result, "spans, split by arms") == [1] * ranks
+    assert_same_numbers(result, kvcal.job(*job))
+    assert len(result.rows) == 8 * spans and all(row["wall_s"] > 0 and row["peak_gib"] > 0 for row in result.rows)
 
 
 def test_more_ranks_than_tasks(kvcal, llama):
