@@ -1,4 +1,4 @@
-"""The same work as kvcal's commands, done the straightforward fast way in transformers: one pass, SDPA, no cache."""
+"""The same work as kvcal's commands, done the straightforward fast way in transformers: SDPA, and mostly one pass."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 
 def q4_g32_rot(x: torch.Tensor, rotation: torch.Tensor) -> torch.Tensor:
@@ -54,9 +54,26 @@ def capture(model: Any, tokenizer: Any, text: str, context: int, spans: int) -> 
     return {}
 
 
+def smoke(model: Any, tokenizer: Any, text: str, context: int, spans: int) -> dict[str, float]:
+    """Eight arms, each filling a cache in steps of 1,024 tokens and scoring 512 in steps of 256. None is quantized."""
+    length, nll = context + 513, 0.0
+    for window in torch.tensor(tokenizer(text, verbose=False).input_ids[: spans * length]).view(spans, 1, -1):
+        reference = None
+        for _ in range(8):
+            cache = DynamicCache(config=model.config)
+            for step in window[:, :context].split(1024, 1):
+                model(step, past_key_values=cache, logits_to_keep=1)
+            steps = [model(step, past_key_values=cache).logits[0] for step in window[:, context:-1].split(256, 1)]
+            log_p = torch.cat(steps).float().log_softmax(-1)
+            reference = log_p if reference is None else reference
+            (reference.exp() * (reference - log_p)).sum(-1).mean().item()
+        nll -= log_p.gather(1, window[0, context + 1 :, None]).mean().item() / spans
+    return {"ppl": math.exp(nll)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["evaluate", "capture"])
+    parser.add_argument("work", choices=["evaluate", "capture", "smoke"])
     parser.add_argument("model")
     parser.add_argument("text", type=Path)
     parser.add_argument("dtype", choices=["bfloat16", "float32"])
@@ -66,8 +83,8 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=getattr(torch, arguments.dtype))
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     started = time.perf_counter()
-    work = {"evaluate": evaluate, "capture": capture}[arguments.work]
-    with torch.inference_mode(work is evaluate):
+    work = {"evaluate": evaluate, "capture": capture, "smoke": smoke}[arguments.work]
+    with torch.inference_mode(work is not capture):
         figures = work(model, tokenizer, arguments.text.read_text("utf-8"), arguments.context, arguments.spans)
     print(json.dumps(figures | {"seconds": time.perf_counter() - started}))
 

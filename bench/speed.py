@@ -2,6 +2,8 @@
 
 evaluate: `--arms ref,q4_g32_rot`. kvcal's work is its whole process.
 capture: the forward and backward pass of `calibrate`. kvcal's work is that phase, with loading, pricing and sampling.
+smoke: eight arms on windows of `--context` + 512. kvcal's work is scoring the spans, and its process also fits the
+    dictionaries. The peer fills a cache in steps, and neither quantizes nor fits.
 The peer's work always leaves out Python's imports and loading the model.
 """
 
@@ -18,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+SMOKE_ARMS = "ref,q4_g32,q3_g32,q3_g32_rot,d5_rot,d6_rot,d5_norot,d6_norot"
 
 
 @dataclass(order=True)
@@ -41,6 +44,11 @@ def run(*command: object) -> tuple[float, float, bytes]:
     return time.perf_counter() - started, usage.ru_maxrss / 2**20, output
 
 
+def phase_seconds(folder: str, name: str) -> float:
+    """With any part that ran again in f32."""
+    return sum(map(float, re.findall(rf"{name}.*: rank 0 ran \d+ in (\S+) s", Path(folder, "run.log").read_text())))
+
+
 def time_kvcal(job: argparse.Namespace) -> Timing:
     with tempfile.TemporaryDirectory() as out:
         flags = [
@@ -58,11 +66,12 @@ def time_kvcal(job: argparse.Namespace) -> Timing:
         ]
         if job.work == "capture":
             seconds, peak, _ = run(job.program, *flags, "--spans", 1, "--fit-spans", job.spans, "--recall", 0)
-            (phase,) = re.findall(r"capture: rank 0 ran \d+ in (\S+) s", Path(out, "run.log").read_text())
-            return Timing(seconds, float(phase), peak)
-        seconds, peak, _ = run(job.program, "evaluate", *flags, "--spans", job.spans, "--arms", "ref,q4_g32_rot")
-        reference, arm = json.loads(Path(out, "summary.json").read_text())["arms"]
-    return Timing(seconds, seconds, peak, reference["ppl"], arm["mean_kl"])
+            return Timing(seconds, phase_seconds(out, "capture"), peak)
+        arms = ["--scored", 512, "--arms", SMOKE_ARMS] if job.work == "smoke" else ["--arms", "ref,q4_g32_rot"]
+        seconds, peak, _ = run(job.program, "evaluate", *flags, "--spans", job.spans, *arms)
+        reference, arm = json.loads(Path(out, "summary.json").read_text())["arms"][:2]
+        work = phase_seconds(out, "spans") if job.work == "smoke" else seconds
+    return Timing(seconds, work, peak, reference["ppl"], arm["mean_kl"])
 
 
 def time_peer(job: argparse.Namespace, dtype: str) -> Timing:
@@ -75,7 +84,7 @@ def time_peer(job: argparse.Namespace, dtype: str) -> Timing:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("work", choices=["evaluate", "capture"])
+    parser.add_argument("work", choices=["evaluate", "capture", "smoke"])
     parser.add_argument("text", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--context", type=int, default=1024, help="at most 4097")

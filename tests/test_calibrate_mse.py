@@ -30,13 +30,20 @@ def test_rows_give_the_fp32_measure(kvcal, tmp_path, family):
     ]
     text = "\n".join(lines) + "\n"
     (tmp_path / "fit.txt").write_text(text)
-    result = kvcal.job("--model", folder, *SMALL_MSE, "--fit-text", "fit.txt", "--rows", 12)
+    result = kvcal.job("--model", folder, *SMALL_MSE, "--fit-text", "fit.txt", "--rows", 12, "--precision", "f32")
     samples = oracle.rows(tiny_models.tokenizer(), text, 12)
     assert max(map(len, samples)) == 512
     assert result.json("summary")["fit_tokens"] == sum(map(len, samples))
     expected = oracle.head_mse(oracle.load(folder), samples)
     assert sensitivity(result) == pytest.approx(expected.sum(2), rel=0.01)
     assert result.datasets["sweep/mse"] == pytest.approx(expected, rel=0.01)
+
+
+def test_16_bit_operands_keep_the_measure_of_prose(kvcal, llama, tmp_path):
+    (tmp_path / "fit.txt").write_text(TEXT[30000:])
+    result = kvcal.job("--model", llama, *SMALL_MSE, "--fit-text", "fit.txt", "--rows", 32, "--precision", "bf16")
+    expected = oracle.head_mse(oracle.load(llama), oracle.rows(tiny_models.tokenizer(), TEXT[30000:], 32))
+    assert sensitivity(result) == pytest.approx(expected.sum(2), rel=0.01)
 
 
 def test_a_row_under_32_tokens_is_counted_but_skipped(kvcal, llama, tmp_path):

@@ -55,7 +55,7 @@ def test_gradients_match_autograd(kvcal, tmp_path, name):
 @pytest.mark.parametrize("name", ["llama", "qwen3", "qwen3.5", "gemma3"])
 def test_little_memory_changes_no_number(kvcal, tmp_path, name):
     job = ["--model", tiny_models.save(tmp_path / name, **MODELS[name]), *SMALL_PLAN]
-    job += ["--precision", "f32"]
+    job += ["--precision", "f32", "--context", 600, "--spans", 1, "--fit-spans", 2]
     roomy = kvcal.job(*job)
     plan = roomy.json("summary")["memory_plans"]["f32"]
     job += ["--rank-memory", plan["weight_bytes"] + plan["activation_bytes"]]

@@ -71,7 +71,13 @@ def test_the_plan_fits_a_small_gpu(kvcal, llama):
 
 def test_auto_refuses_at_once_what_it_could_not_measure_again_in_f32(kvcal, llama):
     job = ["evaluate", "--model", llama, "--context", 2000, "--scored", 8, "--spans", 1, "--device", "cuda"]
-    line = kvcal.refusal(*job, "--rank-memory", "6.6MiB", env=kvcal.emulated_gpu)
+    refusal = kvcal.refusal(*job, "--rank-memory", "1MiB", env=kvcal.emulated_gpu)
+    weights_kib, activations_mib = map(
+        float, re.search(r"in f16: .* ([\d.]+).KiB of .* ([\d.]+).MiB of act", refusal).groups()
+    )
+    line = kvcal.refusal(
+        *job, "--rank-memory", f"{1.1 * (weights_kib / 1024 + activations_mib)}MiB", env=kvcal.emulated_gpu
+    )
     assert "do not fit in f32" in line and line.endswith("pass --precision f16")
 
 
