@@ -127,8 +127,9 @@ bool run_job(Options *options, Job job, GError **error) {
         g_autofree char *title = model_title(&run);
         delivery_describe(&results, options, run.started,
                           json_pack("{ss ss* ss ss sf sO}", "model", title, "revision", run.inputs.model.commit,
-                                    "device", run.binding.device->name, "precision", type_name(run.precision),
-                                    "floor_kl", run.floor_kl, "memory_plans", run.memory_plans));
+                                    "weights", options->weights, "device", run.binding.device->name, "precision",
+                                    type_name(run.precision), "floor_kl", run.floor_kl, "memory_plans",
+                                    run.memory_plans));
     }
     return delivery_finish(&run.folder, &results, error);
 }
