@@ -126,7 +126,7 @@ bool run_job(Options *options, Job job, GError **error) {
             return false;
         g_autofree char *title = model_title(&run);
         delivery_describe(&results, options, run.started,
-                          json_pack("{ss ss* ss ss sf sO}", "model", title, "revision", run.inputs.model.commit,
+                          json_pack("{ss ss* ss ss ss sf sO}", "model", title, "revision", run.inputs.model.commit,
                                     "weights", options->weights, "device", run.binding.device->name, "precision",
                                     type_name(run.precision), "floor_kl", run.floor_kl, "memory_plans",
                                     run.memory_plans));
