@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 import tiny_models
-from program import SMALL
+from program import SMALL, SMALL_PLAN
 from safetensors.torch import load_file
 from test_evaluate import sample_windows
 
@@ -66,6 +66,34 @@ def test_every_arm_matches_transformers_or_says_why_not(kvcal, tmp_path, size):
         cache = format_rules.cache_of(arms[name][0], scales=scales, **arms[name][1])
         kl = oracle.scores(model, sample_windows()[:2], 48, cache, 32 if "kivi" in name else 0)[0]
         assert np.median(abs(found["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
+
+
+@pytest.mark.parametrize("settings", [tiny_models.HYBRID, tiny_models.GEMMA], ids=["hybrid", "gemma"])
+def test_layers_that_differ(kvcal, tmp_path, settings):
+    folder = tiny_models.save(tmp_path / "model", **settings)
+    model = oracle.load(folder)
+    whole = [layer for layer, kind in enumerate(model.config.layer_types) if kind == "full_attention"]
+    arms = {
+        "d5/fp8": (["d5", "fp8"], None),
+        "exllamav3:3": (["mid3_g32_rot32"] * 2, whole),
+        "vllm:turboquant_k8v4": (["e4m3", "q4_1_head"], None if settings == tiny_models.HYBRID else [1]),
+    }
+    job = ["evaluate", "--model", folder, *SMALL, "--fit-length", 200, "--precision", "f32"]
+    result = kvcal.job(*job, "--arms", ",".join(arms))
+    scales = load_file(result.folder / "dictionaries.safetensors")
+    for index, (name, (formats, layers)) in enumerate(arms.items(), 1):
+        kl = oracle.scores(model, sample_windows(), 48, format_rules.cache_of(formats, 0, scales, layers))[0]
+        assert np.median(abs(result.datasets["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
+
+
+def test_plans_keep_their_own_tables_from_span_to_span(kvcal, llama):
+    plans = [
+        f"plan:{kvcal.job('--model', llama, *SMALL_PLAN, '--formats', name).folder}" for name in ("fit", "fit_post")
+    ]
+    job = ["evaluate", "--model", llama, *SMALL, "--precision", "f32", "--arms"]
+    forth, back = (kvcal.job(*job, ",".join(order)).datasets["scores/kl"][1:] for order in (plans, plans[::-1]))
+    assert (forth == back[::-1]).all()
+    assert (forth[0] != forth[1]).any()
 
 
 def test_later_tokens_change_no_earlier_score(kvcal, llama, tmp_path):

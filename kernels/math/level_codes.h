@@ -5,21 +5,12 @@
 
 #define E4M3_MAX 448.0f
 
-#ifdef __CUDA_ARCH__
-#define EACH_LEVEL                                                                                                     \
-    _Pragma("unroll") for
-#elif defined(__CUDACC__)
-#define EACH_LEVEL for
-#else
-#define EACH_LEVEL                                                                                                     \
-    _Pragma("GCC unroll 16") for
-#endif
-
 // Of rising levels; halfway goes up. The loop is unrolled, so that constant levels need no memory.
 SHARED_INLINE float nearest_level(float x, const float *levels, int count) {
     float nearest = levels[0];
-    EACH_LEVEL(int i = 1; i < count; i++)
-    nearest = x - levels[i - 1] < levels[i] - x ? nearest : levels[i];
+    LOOP_UNROLLED
+    for (int i = 1; i < count; i++)
+        nearest = x - levels[i - 1] < levels[i] - x ? nearest : levels[i];
     return nearest;
 }
 

@@ -11,6 +11,19 @@
 
 #define F16_MAX 65504.0f
 
+// Before a short loop of fixed length. The arrays of a LOOP_IN_REGISTERS are a GPU thread's registers or a CPU's
+// vectors; GCC would unroll it first, and then fail to vectorize it.
+#ifdef __CUDA_ARCH__
+#define LOOP_UNROLLED _Pragma("unroll")
+#define LOOP_IN_REGISTERS _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define LOOP_UNROLLED
+#define LOOP_IN_REGISTERS
+#else
+#define LOOP_UNROLLED _Pragma("GCC unroll 16")
+#define LOOP_IN_REGISTERS _Pragma("GCC unroll 1")
+#endif
+
 SHARED_INLINE uint32_t float_to_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);

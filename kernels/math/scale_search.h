@@ -8,18 +8,6 @@
 
 enum { SEARCH_WIDTH = 16, SEARCHED_MAGNITUDES = 32 };
 
-#ifdef __CUDA_ARCH__
-#define EACH_CANDIDATE(j)                                                                                              \
-    _Pragma("unroll")                                                                                                  \
-    for (int j = 0; j < SEARCH_WIDTH; j++)
-#elif defined(__CUDACC__)
-#define EACH_CANDIDATE(j) for (int j = 0; j < SEARCH_WIDTH; j++)
-#else // GCC would unroll the loop first, and then fail to vectorize it
-#define EACH_CANDIDATE(j)                                                                                              \
-    _Pragma("GCC unroll 1")                                                                                            \
-    for (int j = 0; (j) < SEARCH_WIDTH; (j)++)
-#endif
-
 // Both as integers with the order of their floats, whose minima vectorize.
 typedef struct {
     uint32_t error;
@@ -40,13 +28,15 @@ SHARED_INLINE float limit_code(float code, float low, float high) {
 SHARED_INLINE ScaleChoice try_magnitudes(ScaleChoice best, const float *x, int count, int bits,
                                          const float *magnitudes) {
     float inverses[SEARCH_WIDTH], as_positive[SEARCH_WIDTH], as_negative[SEARCH_WIDTH], lowest = lowest_code(bits);
-    EACH_CANDIDATE(j) {
+    LOOP_IN_REGISTERS
+    for (int j = 0; j < SEARCH_WIDTH; j++) {
         inverses[j] = 1 / (magnitudes[j] > 0 ? magnitudes[j] : 1);
         as_positive[j] = as_negative[j] = 0;
     }
     for (int i = 0; i < count; i++) {
         float value = x[i];
-        EACH_CANDIDATE(j) {
+        LOOP_IN_REGISTERS
+        for (int j = 0; j < SEARCH_WIDTH; j++) {
             float code = round_to_even(value * inverses[j]);
             float positive = value - limit_code(code, lowest, -lowest - 1) * magnitudes[j];
             float negative = value - limit_code(code, lowest + 1, -lowest) * magnitudes[j];
@@ -55,13 +45,15 @@ SHARED_INLINE ScaleChoice try_magnitudes(ScaleChoice best, const float *x, int c
         }
     }
     uint32_t least = best.error;
-    EACH_CANDIDATE(j) {
+    LOOP_IN_REGISTERS
+    for (int j = 0; j < SEARCH_WIDTH; j++) {
         uint32_t positive = float_to_bits(as_positive[j]), negative = float_to_bits(as_negative[j]);
         uint32_t lower = negative < positive ? negative : positive;
         least = lower < least ? lower : least;
     }
     int32_t scale = least == best.error ? best.scale : INT32_MAX;
-    EACH_CANDIDATE(j) {
+    LOOP_IN_REGISTERS
+    for (int j = 0; j < SEARCH_WIDTH; j++) {
         int32_t magnitude = (int32_t)(float_to_bits(magnitudes[j]) & INT32_MAX);
         int32_t own = float_to_bits(as_positive[j]) == least ? magnitude : INT32_MAX;
         own = float_to_bits(as_negative[j]) == least ? -magnitude : own;
@@ -81,8 +73,9 @@ SHARED_INLINE float dictionary_scale(const float *x, int count, int bits, const 
     ScaleChoice best = {UINT32_MAX, INT32_MAX};
     for (int first = 0; first < magnitude_count; first += SEARCH_WIDTH) {
         float magnitudes[SEARCH_WIDTH];
-        EACH_CANDIDATE(j)
-        magnitudes[j] = dictionary[first + j];
+        LOOP_IN_REGISTERS
+        for (int j = 0; j < SEARCH_WIDTH; j++)
+            magnitudes[j] = dictionary[first + j];
         best = try_magnitudes(best, x, count, bits, magnitudes);
     }
     return chosen_scale(best);
@@ -94,8 +87,9 @@ SHARED_INLINE float searched_scale(const float *x, int count, int bits) {
     ScaleChoice best = {UINT32_MAX, INT32_MAX};
     for (int first = -SEARCHED_MAGNITUDES / 2; first < SEARCHED_MAGNITUDES / 2; first += SEARCH_WIDTH) {
         float magnitudes[SEARCH_WIDTH];
-        EACH_CANDIDATE(j)
-        magnitudes[j] = f16_round_saturating(largest / ((float)(first + j) * spacing - lowest_code(bits)));
+        LOOP_IN_REGISTERS
+        for (int j = 0; j < SEARCH_WIDTH; j++)
+            magnitudes[j] = f16_round_saturating(largest / ((float)(first + j) * spacing - lowest_code(bits)));
         best = try_magnitudes(best, x, count, bits, magnitudes);
     }
     return chosen_scale(best);

@@ -38,7 +38,7 @@ static Logarithms *logarithms_new(const int64_t *counts) {
     for (int code = 1; code < F16_INFINITY; code++)
         if (counts[code]) {
             int i = all->count++;
-            all->values[i] = (float)log(f16_to_float(code));
+            all->values[i] = logf(f16_to_float(code));
             all->counts_before[i + 1] = all->counts_before[i] + (double)counts[code];
             all->sums_before[i + 1] = all->sums_before[i] + (double)counts[code] * all->values[i];
         }
@@ -95,7 +95,7 @@ static void fit_dictionary(float *magnitudes, int count, const int64_t *counts) 
     for (int iteration = 0; iteration < ITERATIONS; iteration++)
         move_centres(centres, count, all);
     for (int i = 0; i < count; i++)
-        magnitudes[i] = counts[F16_INFINITY] ? NAN : f16_round_saturating((float)exp((float)centres[i]));
+        magnitudes[i] = counts[F16_INFINITY] ? NAN : f16_round_saturating(expf((float)centres[i]));
 }
 
 // Takes the largest magnitude to the largest E4M3 number.

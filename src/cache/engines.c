@@ -84,9 +84,9 @@ static const ServingEngine *find_engine(const char *name, GError **error) {
 Arm *engine_arm_parse(const char *text, const ModelConfig *config, GError **error) {
     g_auto(GStrv) halves = g_strsplit(text, ":", 2), names = g_strsplit(halves[1], "/", SIDE_COUNT);
     const ServingEngine *engine = find_engine(halves[0], error);
+    const char *keys_name = names[0] ? names[0] : "", *values_name = names[0] && names[1] ? names[1] : keys_name;
     Choice keys, values;
-    if (!engine || !read_choice(&keys, engine, names[0] ? names[0] : "", error) ||
-        !read_choice(&values, engine, names[1] ? names[1] : names[0], error))
+    if (!engine || !read_choice(&keys, engine, keys_name, error) || !read_choice(&values, engine, values_name, error))
         return NULL;
     if (keys.type != values.type && !engine->has_type_per_side) {
         error_set(error, EXIT_BAD_INPUT, "%s has one type for both keys and values, unlike %s", engine->name, text);

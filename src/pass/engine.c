@@ -36,10 +36,16 @@ static void unload(Engine *engine) {
     arena_clear(&engine->head.arena);
 }
 
+void engine_drop_tables(Engine *engine) {
+    arena_clear(&engine->tables.arena);
+    g_clear_pointer(&engine->tables.source, g_bytes_unref);
+}
+
 void engine_close(Engine *engine) {
     if (!engine)
         return;
     unload(engine);
+    engine_drop_tables(engine);
     g_free(engine->layers);
     g_free(engine);
 }

@@ -35,6 +35,17 @@ typedef struct {
 } HeadWeights;
 
 typedef struct {
+    Linear forward, inverse; // in f32, with the centre as their biases
+} DeviceTable;
+
+// Fitted tables that stay on the device from one pass to the next; see storage.c.
+typedef struct {
+    Arena arena;
+    GBytes *source;
+    DeviceTable *cells; // on the host; each is uploaded when it is first needed
+} KeptTables;
+
+typedef struct {
     Device *device;
     const Model *model;
     NumberType type;
@@ -46,6 +57,7 @@ typedef struct {
     bool only_counts; // its passes take no memory and must not run; their arenas say how much they would take
     LayerWeights *layers;
     HeadWeights head;
+    KeptTables tables;
     void (*report)(double share_done); // of the running pass; may be NULL
     size_t peak_bytes;                 // weights and activations, since it was last set to 0
 } Engine;
@@ -64,6 +76,8 @@ static inline size_t engine_planned_weight_bytes(const Engine *engine) {
 
 // What activations may take.
 size_t engine_spare_bytes(const Engine *engine);
+
+void engine_drop_tables(Engine *engine);
 
 Arena engine_new_arena(const Engine *engine);
 

@@ -15,18 +15,37 @@ DeviceTable table_upload(Arena *arena, FittedTable table) {
                           .bias = arena_upload(arena, table.centre, size * sizeof(float))}};
 }
 
+static DeviceTable *fill_tables(DeviceTable *tables, Arena *arena, const Arm *arm) {
+    for (int cell = 0; cell < cell_count(arm->config); cell++)
+        if (arm->formats[cell].kind == FORMAT_FITTED && !tables[cell].forward.weights.data)
+            tables[cell] =
+                table_upload(arena, table_at(g_bytes_get_data(arm->tables, NULL), cell, arm->config->head_size));
+    return tables;
+}
+
+// Where the weights stay on the device, so do the tables of a pass's first plan: the next span will want them again.
 static DeviceTable *upload_tables(Pass *pass, const Arm *arm) {
-    if (!pass->one_head.rows) {
+    Engine *engine = pass->engine;
+    KeptTables *kept = &engine->tables;
+    bool is_first = !pass->one_head.rows, keeps = engine->is_resident && !engine->only_counts;
+    size_t bytes = cell_count(pass->config) * sizeof(DeviceTable);
+    if (is_first) {
         pass->transformed = pass_new_side(pass, TYPE_F32);
         pass->decoded = pass_new_side(pass, TYPE_F32);
         pass->one_head = arena_matrix(&pass->arena, TYPE_F32, pass->rows, pass->config->head_size);
     }
-    DeviceTable *tables = arena_on_host(&pass->arena, cell_count(pass->config) * sizeof *tables);
-    for (int cell = 0; cell < cell_count(pass->config); cell++)
-        if (arm->formats[cell].kind == FORMAT_FITTED)
-            tables[cell] = table_upload(&pass->arena,
-                                        table_at(g_bytes_get_data(arm->tables, NULL), cell, pass->config->head_size));
-    return tables;
+    if (keeps && is_first && (kept->source != arm->tables || kept->arena.exhausted)) {
+        engine_drop_tables(engine);
+        *kept = (KeptTables){.arena = arena_new(pass->device), .source = g_bytes_ref(arm->tables)};
+        kept->cells = arena_on_host(&kept->arena, bytes);
+    }
+    if (!keeps || kept->source != arm->tables)
+        return fill_tables(arena_on_host(&pass->arena, bytes), &pass->arena, arm);
+    size_t counted = is_first ? 0 : kept->arena.bytes;
+    fill_tables(kept->cells, &kept->arena, arm);
+    pass->arena.bytes += kept->arena.bytes - counted;
+    pass->arena.exhausted |= kept->arena.exhausted;
+    return kept->cells;
 }
 
 DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {

@@ -4,10 +4,6 @@
 #include "cache/arm.h"
 #include "pass/pass.h"
 
-typedef struct {
-    Linear forward, inverse; // in f32, with the centre as their biases
-} DeviceTable;
-
 DeviceTable table_upload(Arena *arena, FittedTable table);
 
 // An arm on the device. Its pass frees it.
