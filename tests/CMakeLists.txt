@@ -20,6 +20,7 @@ kvcal_unit_test(reservoir kvcal_analysis)
 kvcal_unit_test(op_checks kvcal_kernels)
 
 kvcal_test_tool(logits kvcal_pass)
+kvcal_test_tool(op_speed kvcal_pass)
 kvcal_test_tool(hub kvcal_hub)
 kvcal_test_tool(tokenizer kvcal_text)
 

@@ -67,7 +67,7 @@ def test_runs_where_the_build_cannot(build, pack, bare_node, tmp_path):
     done = run(*bare_node, SCRIPT, "run", **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     verdicts = dict(line.split(maxsplit=1) for line in (tmp_path / "summary.txt").read_text().splitlines())
-    assert verdicts == dict.fromkeys(["selftest", "jobs", "timing"], "passed") | dict.fromkeys(
+    assert verdicts == dict.fromkeys(["selftest", "jobs", "attention", "timing"], "passed") | dict.fromkeys(
         ["memcheck", "racecheck", "synccheck"], "SKIPPED: the plug-in is emulated"
     )
     assert re.search(r"kvcal [\d.]+ s, transformers [\d.]+ s", (tmp_path / "timing.log").read_text())

@@ -19,7 +19,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 SIZES = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"]
 # The sizes, the vocabulary, and the (context, scored) of each timing.
 SHAPES = {
-    "llama-3-8b": ([32, 4096, 14336, 32, 8], 128256, [(1024, 1023), (14336, 2047)]),
+    "llama-3-8b": ([32, 4096, 14336, 32, 8], 128256, [(1024, 1023), (14336, 2047), (30720, 2047)]),
     "tiny": ([2, 128, 256, 2, 1], 1000, [(32, 31)]),
 }
 SPANS = 4  # the first warms up and loads the weights, and is not counted
@@ -53,6 +53,12 @@ def run_kvcal(folder: Path, context: int, scored: int) -> tuple[float, float]:
     return statistics.median(seconds[1:]), json.loads((result / "summary.json").read_text())["arms"][0]["ppl"]
 
 
+def time_calibrate(folder: Path, context: int, scored: int) -> None:
+    result = kvcal("calibrate", folder, device="cuda", context=context, scored=scored)
+    print(f"calibrate: {json.loads((result / 'summary.json').read_text())['seconds']:.1f} s, of which")
+    print(*(line for line in (result / "run.log").read_text().splitlines()[-24:] if " s" in line), sep="\n")
+
+
 def main(folder: Path, name: str) -> bool:
     sizes, vocabulary, timings = SHAPES[name]
     torch.set_grad_enabled(False)
@@ -62,7 +68,7 @@ def main(folder: Path, name: str) -> bool:
     longest = max(map(sum, timings)) + 1
     shape = dict(zip(SIZES, sizes, strict=True)) | {"vocab_size": vocabulary, "max_position_embeddings": longest}
     model = write_model(folder, device, shape)
-    tokens = write_tokens(folder, vocabulary, SPANS * longest).to(device)
+    tokens = write_tokens(folder, vocabulary, 2 * SPANS * longest).to(device)
     theirs = [
         run_transformers(model, tokens[: SPANS * (context + scored + 1)].view(SPANS, -1), scored)
         for context, scored in timings
@@ -79,6 +85,7 @@ def main(folder: Path, name: str) -> bool:
             f"{context + scored + 1:6} tokens: kvcal {seconds:.4f} s, transformers {their_seconds:.4f} s; "
             f"perplexity {perplexity:.1f} and {their_perplexity:.1f}  {'ok' if verdicts[-1] else 'FAILED'}"
         )
+    time_calibrate(folder, *timings[0])
     return all(verdicts)
 
 
