@@ -18,6 +18,7 @@ kvcal_unit_test(statistics kvcal_analysis)
 kvcal_unit_test(knapsack kvcal_analysis)
 kvcal_unit_test(reservoir kvcal_analysis)
 kvcal_unit_test(op_checks kvcal_kernels)
+kvcal_unit_test(delta kvcal_kernels)
 
 kvcal_test_tool(logits kvcal_pass)
 kvcal_test_tool(op_speed kvcal_pass)
