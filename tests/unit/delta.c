@@ -1,4 +1,7 @@
-// The plain delta ops, which are the other devices' oracle, against what they must satisfy.
+// The plain delta ops, which are the other devices' oracle, against what they must satisfy; and the tuned ones'
+// threads.
+#include <omp.h>
+
 #include "base/random.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/unit/unit.h"
@@ -72,6 +75,42 @@ TEST(the_gradient_agrees_with_finite_differences) {
     }
 }
 
+typedef struct {
+    float out[ROWS * OUT_COLS], gradient[ROWS * IN_COLS];
+} Results;
+
+static Results run_on_threads(Device *tuned, int threads) {
+    omp_set_num_threads(threads);
+    Results results;
+    Ops ops = tuned->ops;
+    size_t bytes = MAX(ops.delta_work_bytes(tuned, &rule, ROWS, false), ops.delta_work_bytes(tuned, &rule, ROWS, true));
+    g_autofree float *state = g_new(float, delta_state_floats(&rule));
+    Delta call = {.out = matrix_dense(results.out, TYPE_F32, ROWS, OUT_COLS),
+                  .in = matrix_dense(in, TYPE_F32, ROWS, IN_COLS),
+                  .rule = &rule,
+                  .state = state,
+                  .work = ops.allocate(tuned, bytes)};
+    ops.delta(tuned, &call);
+    ops.delta_backward(tuned, matrix_dense(results.gradient, TYPE_F32, ROWS, IN_COLS),
+                       matrix_dense(given, TYPE_F32, ROWS, OUT_COLS), &call);
+    ops.release(tuned, call.work);
+    return results;
+}
+
+TEST(no_bit_depends_on_the_threads) {
+    for (const CpuPath *const *path = cpu_paths; *path; path++) {
+        if (!(*path)->runs_here())
+            continue;
+        Device *tuned = cpu_open(*path);
+        Results alone = run_on_threads(tuned, 1);
+        for (int threads = 2; threads <= KEY_HEADS + 1; threads++) {
+            Results shared = run_on_threads(tuned, threads);
+            assert_memory_equal(&shared, &alone, sizeof alone);
+        }
+        tuned->ops.close(tuned);
+    }
+}
+
 int main(void) {
     DRAW(filter);
     DRAW(decay_log);
@@ -81,7 +120,8 @@ int main(void) {
     DRAW(given);
     device = cpu_open(NULL);
     const struct CMUnitTest tests[] = {cmocka_unit_test(continued_calls_equal_one_call),
-                                       cmocka_unit_test(the_gradient_agrees_with_finite_differences)};
+                                       cmocka_unit_test(the_gradient_agrees_with_finite_differences),
+                                       cmocka_unit_test(no_bit_depends_on_the_threads)};
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     device->ops.close(device);
     return failed;
