@@ -22,6 +22,7 @@ kvcal_unit_test(delta kvcal_kernels)
 
 kvcal_test_tool(logits kvcal_pass)
 kvcal_test_tool(op_speed kvcal_pass)
+kvcal_test_tool(checkpoint kvcal_model)
 kvcal_test_tool(hub kvcal_hub)
 kvcal_test_tool(tokenizer kvcal_text)
 

@@ -4,6 +4,7 @@ import fcntl
 import io
 import json
 import random
+import re
 import resource
 import shutil
 import signal
@@ -14,8 +15,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 from hub_server import Fault, Hub, blob_hash
 from huggingface_hub import _CACHED_NO_EXIST, scan_cache_dir, try_to_load_from_cache
+from program import SMALL as SMALL_JOB
 
 CONFIG, TOKENIZER, WEIGHTS, ALL = 1, 2, 4, 7
 NAME = "acme/tiny"
@@ -36,6 +39,16 @@ SHARDED = SMALL | {
     INDEX: index_of("a.safetensors", "more/b c.safetensors", "a.safetensors"),
     "a.safetensors": TENSORS[:1000],
     "more/b c.safetensors": TENSORS[1000:],
+}
+
+PYTORCH = SMALL | {"pytorch_model.bin": TENSORS}
+OLDEST = {
+    "config.json": b"{}",
+    "tokenizer.model": b"pieces",
+    "tokenizer_config.json": b"{ }",
+    "pytorch_model.bin.index.json": index_of("a.bin", "b.bin"),
+    "a.bin": TENSORS[:1000],
+    "b.bin": TENSORS[1000:],
 }
 
 
@@ -94,7 +107,7 @@ def ranges(hub):
 
 
 @pytest.mark.parametrize("mirror", [False, True])
-@pytest.mark.parametrize("files", [MODEL, SHARDED], ids=["single", "sharded"])
+@pytest.mark.parametrize("files", [MODEL, SHARDED, PYTORCH, OLDEST], ids=["single", "sharded", "pytorch", "oldest"])
 def test_downloads_once_then_asks_once_or_never(hub, client, files, mirror):
     hub.mirror = mirror
     commit = hub.publish(NAME, files | {"README.md": b"unwanted"})
@@ -112,6 +125,31 @@ def test_fetches_only_the_parts_asked_for(hub, client):
     assert set(client.fetch(parts=TOKENIZER)) == {"tokenizer.json"}
     assert set(client.fetch(parts=CONFIG)) == set(SMALL)
     assert client.fetch(parts=WEIGHTS) == MODEL
+
+
+def test_prefers_safetensors_and_tokenizer_json(hub, client):
+    hub.publish(NAME, OLDEST | PYTORCH | SHARDED)
+    assert client.fetch() == SHARDED
+
+
+def test_a_tokenizer_alone_may_be_sentencepiece(hub, client):
+    hub.publish(NAME, OLDEST)
+    assert set(client.fetch(parts=TOKENIZER)) == {"tokenizer.model", "tokenizer_config.json"}
+
+
+def test_short_names(hub, kvcal, llama, tmp_path):
+    env = hub.environment(tmp_path / "home")
+    listed = re.findall(r"^\| `([a-z][^`]*)` \| `([^`]+/[^`]+)` \|", (ROOT / "docs/downloads.md").read_text(), re.M)
+    assert len(listed) == 17
+    for short, repository in listed:
+        commit = hub.publish(repository, llama, "v1")
+        folder = kvcal.output("fetch", "--model", f"{short}@v1", env=env).strip()
+        assert folder.endswith(f"models--{repository.replace('/', '--')}/snapshots/{commit}")
+    commit = hub.publish("allenai/OLMoE-1B-7B-0924", llama)
+    result = kvcal.job("evaluate", "--model", "olmoe-7b", *SMALL_JOB, "--arms", "ref", env=env)
+    assert f'model: "allenai/OLMoE-1B-7B-0924@{commit}"' in (result.folder / "job.yaml").read_text()
+    shutil.copytree(llama, tmp_path / "olmoe-7b")
+    assert kvcal.output("fetch", "--model", "olmoe-7b", env=env) == "olmoe-7b\n"
 
 
 def test_huggingface_hub_reads_our_cache(hub, client):
@@ -387,7 +425,8 @@ def test_a_wrong_name_leaves_no_cache_entry(hub, client, name, mirror, cause):
     [
         ({"tiny.gguf": b""}, "has no config.json"),
         ({"config.json": b"{}"}, "has no tokenizer.json"),
-        (SMALL | {"pytorch_model.bin": b""}, "choose an upload in safetensors"),
+        ({"config.json": b"{}", "tokenizer.model": b"x"}, "has no tokenizer_config.json"),
+        (SMALL | {"flax_model.msgpack": b""}, "or pytorch_model.bin"),
         (SMALL | {INDEX: index_of("gone.safetensors")}, "has no gone.safetensors"),
         (SMALL | {INDEX: b"{"}, "not valid JSON"),
         (SMALL | {INDEX: index_of()}, "no weight_map"),

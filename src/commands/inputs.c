@@ -20,6 +20,8 @@ void inputs_clear(Inputs *inputs) {
 
 bool inputs_fetch(HubModel *files, char **name, HubParts parts, GError **error) {
     hub_model_clear(files);
+    g_autofree char *given = *name;
+    *name = hub_full_name(given);
     if (!hub_fetch_model(files, *name, parts, error))
         return false;
     if (files->commit) {
@@ -35,7 +37,7 @@ Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
     g_auto(HubModel) files = {0};
     if (!inputs_fetch(&files, options->tokenizer ? &options->tokenizer : &options->model, HUB_TOKENIZER, error))
         return NULL;
-    g_autofree char *path = g_build_filename(files.folder, "tokenizer.json", NULL);
+    g_autofree char *path = g_build_filename(files.folder, hub_pick_file(files.folder, hub_tokenizer_files), NULL);
     return tokenizer_open(path, error);
 }
 

@@ -6,19 +6,29 @@
 #include "hub/store.h"
 
 #define CONFIG "config.json"
-#define TOKENIZER "tokenizer.json"
-#define WEIGHTS "model.safetensors"
-#define SHARD_INDEX WEIGHTS ".index.json"
 #define OTHER_UPLOAD "choose another revision or upload of this model"
 
-static bool gather_shards(HubRepo *repo, GError **error) {
-    g_autofree char *path = store_file_path(repo, SHARD_INDEX);
+const char *const hub_tokenizer_files[] = {"tokenizer.json", "tokenizer.model", NULL};
+const char *const hub_weight_files[] = {"model.safetensors", "model.safetensors" HUB_INDEX_SUFFIX, "pytorch_model.bin",
+                                        "pytorch_model.bin" HUB_INDEX_SUFFIX, NULL};
+
+const char *hub_pick_file(const char *folder, const char *const *files) {
+    for (const char *const *file = files; *file; file++) {
+        g_autofree char *path = g_build_filename(folder, *file, NULL);
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            return *file;
+    }
+    return files[0];
+}
+
+static bool gather_shards(HubRepo *repo, const char *index_file, GError **error) {
+    g_autofree char *path = store_file_path(repo, index_file);
     g_autoptr(json_t) index = json_file_read(path, error);
     if (!index)
         return false;
     json_t *shards = json_object_get(index, "weight_map"), *shard;
     if (json_object_size(shards) == 0)
-        return fail_input(error, SHARD_INDEX " of %s has no weight_map: " OTHER_UPLOAD, repo->id);
+        return fail_input(error, "%s of %s has no weight_map: " OTHER_UPLOAD, index_file, repo->id);
     const char *tensor;
     g_autoptr(GHashTable) gathered = g_hash_table_new(g_str_hash, g_str_equal);
     json_object_foreach(shards, tensor, shard) {
@@ -26,7 +36,7 @@ static bool gather_shards(HubRepo *repo, GError **error) {
         if (file && !g_hash_table_add(gathered, (char *)file))
             continue;
         if (!hub_is_inner_path(file))
-            return fail_input(error, SHARD_INDEX " of %s puts %s in no file inside the repository: " OTHER_UPLOAD,
+            return fail_input(error, "%s of %s puts %s in no file inside the repository: " OTHER_UPLOAD, index_file,
                               repo->id, tensor);
         if (!snapshot_get(repo, file, "its index lists that shard, so " OTHER_UPLOAD, error))
             return false;
@@ -34,30 +44,41 @@ static bool gather_shards(HubRepo *repo, GError **error) {
     return true;
 }
 
-static bool gather_weights(HubRepo *repo, GError **error) {
-    // A cached index settles it: the cache need not know that the single file is absent.
-    if (store_has_file(repo, WEIGHTS) || !store_has_file(repo, SHARD_INDEX)) {
-        g_autoptr(GError) cause = NULL;
-        if (snapshot_try(repo, WEIGHTS, &cause))
-            return true;
+// A cached file settles it: the cache need not know that those before it are absent.
+static const char *gather_one_of(HubRepo *repo, const char *const *files, const char *cure, GError **error) {
+    for (const char *const *file = files; *file; file++)
+        if (store_has_file(repo, *file))
+            return *file;
+    for (const char *const *file = files; *file; file++) {
+        GError *cause = NULL;
+        if (snapshot_try(repo, *file, &cause))
+            return *file;
         if (cause) {
-            g_propagate_error(error, g_steal_pointer(&cause));
-            return false;
+            g_propagate_error(error, cause);
+            return NULL;
         }
     }
-    return snapshot_get(repo, SHARD_INDEX,
-                        "it has no " WEIGHTS " either, so choose an upload in safetensors, not GGUF or PyTorch files",
-                        error) &&
-           gather_shards(repo, error);
+    g_autofree char *list = g_strjoinv(" or ", (char **)files);
+    error_set(error, EXIT_BAD_INPUT, "%s@%s has no %s: %s", repo->id, repo->revision, list, cure);
+    return NULL;
+}
+
+static bool gather_weights(HubRepo *repo, GError **error) {
+    const char *file = gather_one_of(repo, hub_weight_files, "choose an upload in transformers' format", error);
+    return file && (!g_str_has_suffix(file, HUB_INDEX_SUFFIX) || gather_shards(repo, file, error));
+}
+
+static bool gather_tokenizer(HubRepo *repo, GError **error) {
+    const char *cure = "give --tokenizer a tokenizer.json, which transformers saves, or cl100k_base.tiktoken";
+    const char *file = gather_one_of(repo, hub_tokenizer_files, cure, error);
+    return file && (file == hub_tokenizer_files[0] || snapshot_get(repo, HUB_TOKENIZER_SETTINGS, cure, error));
 }
 
 static bool gather_parts(HubRepo *repo, const void *wanted, GError **error) {
     HubParts parts = *(const HubParts *)wanted;
     return (!(parts & HUB_CONFIG) ||
             snapshot_get(repo, CONFIG, "choose an upload in transformers' format, not GGUF or an adapter", error)) &&
-           (!(parts & HUB_TOKENIZER) ||
-            snapshot_get(repo, TOKENIZER, "save the model and its fast tokenizer to a folder with transformers",
-                         error)) &&
+           (!(parts & HUB_TOKENIZER) || gather_tokenizer(repo, error)) &&
            (!(parts & HUB_WEIGHTS) || gather_weights(repo, error));
 }
 
@@ -68,14 +89,14 @@ bool hub_fetch_model(HubModel *model, const char *name, HubParts parts, GError *
         return true;
     }
     if (g_file_test(name, G_FILE_TEST_EXISTS))
-        return fail_input(error, "the model %s is a file: name a folder with " CONFIG " and safetensors weights", name);
+        return fail_input(error, "the model %s is a file: name a folder with " CONFIG " and the weights", name);
     g_auto(HubRepo) repo = {0};
     if (!hub_repo_open(&repo, name, false))
         return fail_input(error,
                           "the model '%s' is neither a folder nor a hub name: check the path, or write "
-                          "OWNER/NAME[@REVISION]",
+                          "OWNER/NAME[@REVISION] or a short name of docs/downloads.md",
                           name);
-    const char *probe = (parts & HUB_TOKENIZER) && !(parts & HUB_CONFIG) ? TOKENIZER : CONFIG;
+    const char *probe = (parts & HUB_TOKENIZER) && !(parts & HUB_CONFIG) ? hub_tokenizer_files[0] : CONFIG;
     if (!snapshot_fetch(&repo, probe, gather_parts, &parts, error))
         return false;
     *model = (HubModel){.folder = store_file_path(&repo, NULL), .commit = g_strdup(repo.commit)};

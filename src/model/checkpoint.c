@@ -5,7 +5,9 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "hub/hub.h"
 #include "hub/repo.h"
+#include "model/torch_file.h"
 
 enum { HEADER_BYTES_MAX = 100000000 }; // the format's own limit
 
@@ -14,6 +16,7 @@ typedef struct {
     GBytes *bytes;
     json_t *header;
     const char *data;
+    GHashTable *copies; // of a PyTorch file: GBytes by header entry, for the strided tensors in use
 } Shard;
 
 struct Checkpoint {
@@ -28,11 +31,24 @@ static void shard_free(void *pointer) {
     g_free(shard->path);
     g_bytes_unref(shard->bytes);
     json_decref(shard->header);
+    g_clear_pointer(&shard->copies, g_hash_table_unref);
     g_free(shard);
 }
 
 static bool read_offsets(json_t *entry, json_int_t *begin, json_int_t *end) {
     return json_unpack(entry, "{s:[II!]}", "data_offsets", begin, end) == 0 && 0 <= *begin && *begin <= *end;
+}
+
+static bool read_torch_header(Shard *shard, uint64_t *data_bytes, GError **error) {
+    g_auto(TorchFile) file = {0};
+    g_autoptr(GError) cause = NULL;
+    if (!torch_file_read(&file, shard->bytes, &cause))
+        return fail_input(error, "cannot read %s: %s", shard->path, cause->message);
+    shard->header = json_incref(file.tensors);
+    shard->data = g_bytes_get_data(shard->bytes, NULL);
+    shard->copies = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+    *data_bytes = g_bytes_get_size(shard->bytes);
+    return true;
 }
 
 static bool read_header(Shard *shard, uint64_t *data_bytes, GError **error) {
@@ -41,6 +57,8 @@ static bool read_header(Shard *shard, uint64_t *data_bytes, GError **error) {
     const char *pointer_file = "version https://git-lfs";
     if (size > strlen(pointer_file) && memcmp(bytes, pointer_file, strlen(pointer_file)) == 0)
         return fail_input(error, "%s is a Git LFS pointer, not the weights; run `git lfs pull`", shard->path);
+    if (!g_str_has_suffix(shard->path, ".safetensors"))
+        return read_torch_header(shard, data_bytes, error);
     uint64_t header_bytes = 0;
     if (size >= sizeof header_bytes)
         memcpy(&header_bytes, bytes, sizeof header_bytes);
@@ -75,7 +93,7 @@ static bool add_shard(Checkpoint *checkpoint, const char *file, GError **error) 
             return fail_input(error, "%s has a damaged header: tensor %s has no valid offsets", shard->path, name);
         if (!g_hash_table_insert(checkpoint->shard_of, (char *)name, shard))
             return fail_input(error, "%s: tensor %s is also in another shard", shard->path, name);
-        needed = MAX(needed, (uint64_t)end);
+        needed = shard->copies ? 0 : MAX(needed, (uint64_t)end); // torch_file_read has checked its own
     }
     if (found < needed)
         return fail_input(error,
@@ -121,10 +139,10 @@ Checkpoint *checkpoint_open_file(const char *folder, const char *file, GError **
 }
 
 Checkpoint *checkpoint_open(const char *folder, GError **error) {
-    g_autofree char *single = g_build_filename(folder, "model.safetensors", NULL);
-    g_autofree char *index = g_strconcat(single, ".index.json", NULL);
-    if (g_file_test(single, G_FILE_TEST_EXISTS) || !g_file_test(index, G_FILE_TEST_EXISTS))
-        return checkpoint_open_file(folder, "model.safetensors", error);
+    const char *file = hub_pick_file(folder, hub_weight_files);
+    if (!g_str_has_suffix(file, HUB_INDEX_SUFFIX))
+        return checkpoint_open_file(folder, file, error);
+    g_autofree char *index = g_build_filename(folder, file, NULL);
     g_autoptr(Checkpoint) checkpoint = checkpoint_new(folder);
     return add_listed_shards(checkpoint, index, error) ? g_steal_pointer(&checkpoint) : NULL;
 }
@@ -178,6 +196,11 @@ static bool locate(const char **data, const Shard *shard, const char *name, json
     json_int_t begin = 0, end = 0;
     read_offsets(entry, &begin, &end);
     *data = shard->data + begin;
+    if (shard->copies && json_object_get(entry, "strides")) {
+        if (!g_hash_table_contains(shard->copies, entry))
+            g_hash_table_insert(shard->copies, entry, torch_file_gather(shard->bytes, entry));
+        *data = g_bytes_get_data(g_hash_table_lookup(shard->copies, entry), NULL);
+    }
     return bytes == (size_t)(end - begin) ||
            fail_input(error, "%s has a damaged header: the size of tensor %s does not fit its shape", shard->path,
                       name);

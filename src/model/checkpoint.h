@@ -1,4 +1,5 @@
-// The tensors of a model folder: model.safetensors, or its index and shards. They stay mapped, never copied.
+// The tensors of a model folder: safetensors or PyTorch's files, single or sharded. They stay mapped; only one whose
+// rows are not dense is copied.
 #pragma once
 
 #include "base/json.h"
