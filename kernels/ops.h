@@ -14,6 +14,7 @@
 #include "kernels/math/delta.h"
 #include "kernels/math/format.h"
 #include "kernels/math/probe.h"
+#include "kernels/math/routing.h"
 #include "kernels/math/score.h"
 
 typedef struct Device Device;
@@ -24,6 +25,9 @@ typedef struct {
     NumberType type;
     int64_t outputs, inputs;
     bool is_view; // of the weights that it is the transpose of
+    // Experts are several such matrices, each so many bytes after the last.
+    int groups;
+    size_t group_bytes;
 } Weights;
 
 typedef struct {
@@ -88,6 +92,26 @@ typedef struct {
     void *work;    // delta_work_bytes, aligned as `allocate` gives them
 } Delta;
 
+// Chooses each row's experts, as math/routing.h defines it.
+typedef struct {
+    Matrix logits;    // f32 [rows, experts or more]
+    int32_t *choices; // [rows, chosen], rising in each row
+    float *weights;   // [rows, chosen]
+    RoutingRule rule;
+} Route;
+
+// Adds weighted rows of `in` to each row of `out`, one term after another.
+typedef struct {
+    Matrix out, in; // f32
+    int terms;
+    // [out rows, terms]: each term's row of `in`, plus `first_place`. Terms that lie outside `in` are left out. NULL
+    // numbers the terms in order.
+    const int32_t *places;
+    int64_t first_place;
+    const float *weights; // [out rows, terms], or NULL for ones
+    bool accumulate;      // or else the sums start at zero
+} RowSum;
+
 typedef struct {
     // NULL if memory is short. `release` accepts NULL.
     void *(*allocate)(Device *device, size_t bytes);
@@ -122,7 +146,7 @@ typedef struct {
     // `reference` has the same shape and may be the same matrix. `scores` and `targets` are [rows].
     void (*score)(Device *device, Score *scores, Matrix logits, Matrix reference, const int32_t *targets,
                   int32_t first_token);
-    // Fills [rows, heads] with the dot product of each head of two f32 matrices.
+    // Fills [rows, heads] with the dot product of each head of two matrices of one type.
     void (*head_dots)(Device *device, float *out, Matrix a, Matrix b, int head_size);
 
     // The backward pass. Only activations get gradients.
@@ -136,6 +160,24 @@ typedef struct {
     void (*activate_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                               Activation activation);
     void (*attention_backward)(Device *device, const Attention *call, const AttentionGradients *gradients);
+
+    // All f32; `out` may be `in`. Forwards it limits in's magnitudes. Backwards `out` holds a gradient, which becomes
+    // zero where `in` is beyond the limit.
+    void (*clip)(Device *device, Matrix out, Matrix in, float limit, bool backward);
+
+    // As `pack`, for matrices of one shape, each with as many parts as the others. `transpose` turns each of them.
+    Weights (*pack_groups)(Device *device, const Matrix *host_parts, int part_count, NumberType type, int groups);
+    // As `matmul`, with group g's weights for the rows from host_starts[g] up to host_starts[g + 1]. The outputs are a
+    // multiple of 8.
+    void (*matmul_groups)(Device *device, Matrix out, Matrix in, const Weights *weights, const int32_t *host_starts);
+    void (*route)(Device *device, const Route *call);
+    // For a call that has run. `places` is [rows, chosen], and says where each weight's gradient is, or is negative if
+    // that is zero. Columns after the experts' become zero.
+    void (*route_backward)(Device *device, Matrix logit_gradients, const float *weight_gradients, const int32_t *places,
+                           const Route *call);
+    // Row r of `out` becomes row sources[r] of `in`. Both have any type.
+    void (*gather)(Device *device, Matrix out, Matrix in, const int32_t *sources);
+    void (*add_rows)(Device *device, const RowSum *call);
 
     // Never falls as the rows grow.
     size_t (*delta_work_bytes)(Device *device, const DeltaRule *rule, int64_t rows, bool backward);

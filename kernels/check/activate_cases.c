@@ -30,3 +30,19 @@ bool activate_case(Trial *trial, int number) {
 bool activate_backward_case(Trial *trial, int number) {
     return run_case(trial, number, true);
 }
+
+bool clip_case(Trial *trial, int number) {
+    static const struct {
+        int rows, cols;
+        bool backward, in_place;
+    } cases[] = {{3, 72, false, false}, {35, 1544, true, false}, {70, 264, false, true}};
+    PICK_CASE(cases, number);
+    if (trial->type != TYPE_F32)
+        return false;
+    trial_label(trial, "%d x %d", c.rows, c.cols);
+    Matrix in = trial_input(trial, TYPE_F32, c.rows, c.cols, 12);
+    Matrix out = c.in_place ? in : trial_input(trial, TYPE_F32, c.rows, c.cols, 1);
+    trial->device->ops.clip(trial->device, out, in, 8, c.backward);
+    trial_expect(trial, out, 0);
+    return true;
+}

@@ -94,13 +94,11 @@ static bool rope_case(Trial *trial, int number) {
 }
 
 static bool head_dots_case(Trial *trial, int number) {
-    static const struct { int rows, heads, head_size; } cases[] = {{3, 2, 64}, {131, 3, 40}, {33, 1, 256}, {70, 8, 8}};
+    static const struct { int rows, heads, head_size; } cases[] = {{3, 2, 64}, {131, 3, 40}, {33, 1, 256}, {70, 8, 8}, {19, 1, 1096}};
     PICK_CASE(cases, number);
-    if (trial->type != TYPE_F32)
-        return false;
     trial_label(trial, "%d rows, %d heads of %d", c.rows, c.heads, c.head_size);
-    Matrix a = trial_input(trial, TYPE_F32, c.rows, c.heads * c.head_size, 2);
-    Matrix b = trial_input(trial, TYPE_F32, a.rows, a.cols, 2),
+    Matrix a = trial_input(trial, trial->type, c.rows, c.heads * c.head_size, 2);
+    Matrix b = trial_input(trial, trial->type, a.rows, a.cols, 2),
            out = trial_output(trial, TYPE_F32, 1, c.rows * c.heads);
     trial->device->ops.head_dots(trial->device, out.data, a, b, c.head_size);
     trial_expect(trial, out, F32_BOUND);
@@ -181,5 +179,5 @@ const OpCases forward_cases[] = {{"convert", convert_case},
                                  {"attention", attention_case},
                                  {"score", score_case},
                                  {"head_dots", head_dots_case},
-                                 {"delta", delta_case},
+                                 {"delta", delta_case},{"clip", clip_case},{"matmul_groups", matmul_groups_case},{"route", route_case},{"gather", gather_case},{"add_rows", add_rows_case},
                                  {NULL, NULL}};

@@ -2,6 +2,7 @@
 #include <glib.h>
 
 #include "kernels/cpu/plain.h"
+#include "kernels/math/clip.h"
 
 static void convert(G_GNUC_UNUSED Device *device, Matrix out, Matrix in) {
     for (int64_t row = 0; row < in.rows; row++)
@@ -16,7 +17,7 @@ static Weights pack(Device *device, const Matrix *parts, int part_count, NumberT
     all.data = device->ops.allocate(device, matrix_bytes(all));
     for (int64_t i = 0, row = 0; all.data && i < part_count; row += parts[i++].rows)
         convert(device, matrix_rows(all, row, parts[i].rows), parts[i]);
-    return (Weights){.data = all.data, .type = type, .outputs = all.rows, .inputs = all.cols};
+    return (Weights){.data = all.data, .type = type, .outputs = all.rows, .inputs = all.cols, .groups = 1};
 }
 
 double plain_dot(Matrix a, int64_t a_row, Matrix b, int64_t b_row) {
@@ -76,6 +77,15 @@ static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activa
             matrix_set(out, row, col,
                        activation_apply(activation, matrix_get(in, row, col)) *
                            (in.cols > out.cols ? matrix_get(in, row, out.cols + col) : 1));
+}
+
+static void clip(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, float limit, bool backward) {
+    for (int64_t row = 0; row < in.rows; row++)
+        for (int64_t col = 0; col < in.cols; col++) {
+            float x = matrix_get(in, row, col);
+            matrix_set(out, row, col,
+                       backward ? clip_gradient(matrix_get(out, row, col), x, limit) : clip_value(x, limit));
+        }
 }
 
 static void attend(const Attention *call, int64_t row, int head) {
@@ -142,10 +152,12 @@ void plain_install(Ops *ops) {
     ops->norm = normalize;
     ops->rope = rotate;
     ops->activate = activate;
+    ops->clip = clip;
     ops->quantize = plain_quantize;
     ops->attention = attention;
     ops->score = score;
     ops->head_dots = head_dots;
     plain_install_backward(ops);
     plain_install_delta(ops);
+    plain_install_experts(ops);
 }

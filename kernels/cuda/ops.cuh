@@ -29,6 +29,14 @@ void gpu_norm_backward(Device *device, Matrix in_gradient, Matrix out_gradient, 
                        bool accumulate);
 void gpu_activate_backward(Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in, Activation activation);
 void gpu_attention_backward(Device *device, const Attention *call, const AttentionGradients *gradients);
+void gpu_clip(Device *device, Matrix out, Matrix in, float limit, bool backward);
+Weights gpu_pack_groups(Device *device, const Matrix *host_parts, int part_count, NumberType type, int groups);
+void gpu_matmul_groups(Device *device, Matrix out, Matrix in, const Weights *weights, const int32_t *host_starts);
+void gpu_route(Device *device, const Route *call);
+void gpu_route_backward(Device *device, Matrix logit_gradients, const float *weight_gradients, const int32_t *places,
+                        const Route *call);
+void gpu_gather(Device *device, Matrix out, Matrix in, const int32_t *sources);
+void gpu_add_rows(Device *device, const RowSum *call);
 size_t gpu_delta_work_bytes(Device *device, const DeltaRule *rule, int64_t rows, bool backward);
 void gpu_delta(Device *device, const Delta *call);
 void gpu_delta_backward(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);

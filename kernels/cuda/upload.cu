@@ -53,5 +53,5 @@ Weights gpu_pack(Device *device, const Matrix *host_parts, int part_count, Numbe
     all.data = device->ops.allocate(device, matrix_bytes(all));
     for (int64_t i = 0, row = 0; all.data && i < part_count; row += host_parts[i++].rows)
         pack_part(gpu_enter(device), matrix_rows(all, row, host_parts[i].rows), host_parts[i]);
-    return {all.data, type, all.rows, all.cols, false};
+    return {all.data, type, all.rows, all.cols, false, 1, matrix_bytes(all)};
 }

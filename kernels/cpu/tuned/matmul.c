@@ -21,28 +21,34 @@ static void stacked_row_to_words(uint32_t *words, const Matrix *parts, int64_t r
     row_convert(words, WORD_TYPE, rounded, type, count);
 }
 
-Weights OF_PATH(pack)(Device *device, const Matrix *parts, int part_count, NumberType type) {
+Weights OF_PATH(pack_groups)(Device *device, const Matrix *parts, int part_count, NumberType type, int groups) {
 #ifdef PAIRS
     if (type != TYPE_BF16)
-        return pack_avx512(device, parts, part_count, type);
+        return pack_groups_avx512(device, parts, part_count, type, groups);
 #endif
-    Weights weights = {.type = type, .inputs = parts[0].cols};
-    for (int i = 0; i < part_count; i++)
+    Weights weights = {.type = type, .inputs = parts[0].cols, .groups = groups};
+    int group_parts = part_count / groups;
+    for (int i = 0; i < group_parts; i++)
         weights.outputs += parts[i].rows;
     int64_t panels = divide_up(weights.outputs, TILE_COLS), words = weights.inputs / PER_WORD;
-    TileRow *packed = weights.data = device->ops.allocate(device, panels * words * sizeof(TileRow));
+    weights.group_bytes = panels * words * sizeof(TileRow);
+    TileRow *packed = weights.data = device->ops.allocate(device, groups * weights.group_bytes);
     if (!packed)
         return weights;
-#pragma omp parallel for if (panels * words * TILE_COLS > PARALLEL_VALUES)
-    for (int64_t panel = 0; panel < panels; panel++)
+#pragma omp parallel for if (groups * panels * words * TILE_COLS > PARALLEL_VALUES)
+    for (int64_t panel = 0; panel < groups * panels; panel++)
         for (int64_t first = 0; first < words; first += DEPTH)
             for (int col = 0; col < TILE_COLS; col++) {
-                int64_t output = MIN(panel * TILE_COLS + col, weights.outputs - 1), depth = MIN(DEPTH, words - first);
+                int64_t output = MIN(panel % panels * TILE_COLS + col, weights.outputs - 1), depth = MIN(DEPTH, words - first);
                 uint32_t run[DEPTH];
-                stacked_row_to_words(run, parts, output, first * PER_WORD, depth * PER_WORD, type);
+                stacked_row_to_words(run, parts + panel / panels * group_parts, output, first * PER_WORD, depth * PER_WORD, type);
                 tile_set_column(packed + panel * words + first, col, run, depth);
             }
     return weights;
+}
+
+Weights OF_PATH(pack)(Device *device, const Matrix *parts, int part_count, NumberType type) {
+    return OF_PATH(pack_groups)(device, parts, part_count, type, 1);
 }
 
 // Where a value lies in packed weights.
@@ -59,18 +65,20 @@ Weights OF_PATH(transpose)(Device *device, const Weights *weights) {
 #else
     typedef uint32_t Value;
 #endif
-    Weights turned = {.type = weights->type, .outputs = weights->inputs, .inputs = weights->outputs};
+    Weights turned = {.type = weights->type, .outputs = weights->inputs, .inputs = weights->outputs, .groups = weights->groups};
     int64_t outputs = round_up(turned.outputs, TILE_COLS);
     const Value *from = weights->data;
-    Value *to = turned.data = device->ops.allocate(device, outputs * turned.inputs * sizeof *to);
+    turned.group_bytes = outputs * turned.inputs * sizeof *from;
+    Value *to = turned.data = device->ops.allocate(device, turned.groups * turned.group_bytes);
     if (!to)
         return turned;
-#pragma omp parallel for collapse(2) if (outputs * turned.inputs > PARALLEL_VALUES)
-    for (int64_t left = 0; left < outputs; left += TILE_COLS)
+#pragma omp parallel for collapse(2) if (turned.groups * outputs * turned.inputs > PARALLEL_VALUES)
+    for (int64_t start = 0; start < turned.groups * outputs; start += TILE_COLS)
         for (int64_t top = 0; top < turned.inputs; top += TILE_COLS) {
             // A square of either layout is a run of memory.
-            Value *to_square = to + value_index(left, top, turned.inputs);
-            const Value *from_square = from + value_index(top, left, weights->inputs);
+            int64_t group = start / outputs, left = start % outputs;
+            Value *to_square = to + value_index(start, top, turned.inputs);
+            const Value *from_square = from + group * weights->group_bytes / sizeof *from + value_index(top, left, weights->inputs);
             for (unsigned input = 0; input < MIN(TILE_COLS, turned.inputs - top); input++)
                 for (unsigned output = 0; output < TILE_COLS; output++)
                     to_square[value_index(output, input, 0)] =

@@ -25,6 +25,7 @@ static void install(Device *device) {
     device->ops.attention_backward = OF_PATH(attention_backward);
     OF_PATH(install_logits)(&device->ops);
     OF_PATH(install_rows)(&device->ops);
+    OF_PATH(install_experts)(&device->ops);
     // Enough rows to share out, but few enough that a chunk's activations stay in the cache.
     device->chunk_rows = CLAMP(128 * omp_get_max_threads(), device->chunk_rows, 4096);
 #ifdef PAIRS

@@ -5,6 +5,7 @@
 // The ops that multiply tiles.
 #define DECLARE_PRODUCTS(name)                                                                                         \
     Weights name(pack)(Device * device, const Matrix *parts, int part_count, NumberType type);                         \
+    Weights name(pack_groups)(Device * device, const Matrix *parts, int part_count, NumberType type, int groups); \
     Weights name(transpose)(Device * device, const Weights *weights);                                                  \
     void name(matmul)(Device * device, Matrix out, Matrix in, const Weights *weights, const float *bias,               \
                       bool accumulate);                                                                                \
@@ -26,4 +27,5 @@ void OF_PATH(delta_backward)(Device *device, Matrix in_gradient, Matrix out_grad
 
 void OF_PATH(quantize)(Device *device, const Quantize *call);
 void OF_PATH(install_rows)(Ops *ops);
+void OF_PATH(install_experts)(Ops *ops);
 void OF_PATH(install_logits)(Ops *ops);

@@ -1,6 +1,7 @@
 // The ops that treat each row by itself.
 #include "kernels/cpu/tuned/activations.h"
 #include "kernels/cpu/tuned/path.h"
+#include "kernels/math/clip.h"
 
 static void convert(G_GNUC_UNUSED Device *device, Matrix out, Matrix in) {
     PARALLEL_ROWS(in)
@@ -130,13 +131,38 @@ static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, 
         }
 }
 
+static void clip(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, float limit, bool backward) {
+    PARALLEL_ROWS(in)
+    for (int64_t row = 0; row < in.rows; row++) {
+        float *to = matrix_at(out, row, 0);
+        const float *x = matrix_at(in, row, 0);
+#pragma omp simd
+        for (int64_t i = 0; i < in.cols; i++)
+            to[i] = backward ? clip_gradient(to[i], x[i], limit) : clip_value(x[i], limit);
+    }
+}
+
+static double typed_dot(Matrix a, Matrix b, int64_t row, int64_t col, int64_t size) {
+    if (a.type == TYPE_F32)
+        return floats_dot(matrix_at(a, row, col), matrix_at(b, row, col), size);
+    double sum = 0;
+    for (int64_t first = 0; first < size; first += PIECE) {
+        float left[PIECE], right[PIECE];
+        int64_t count = MIN(PIECE, size - first);
+        row_to_floats(left, matrix_at(a, row, col + first), a.type, count);
+        row_to_floats(right, matrix_at(b, row, col + first), b.type, count);
+        sum += floats_dot(left, right, count);
+    }
+    return sum;
+}
+
 static void head_dots(G_GNUC_UNUSED Device *device, float *out, Matrix a, Matrix b, int head_size) {
     int64_t heads = a.cols / head_size;
     PARALLEL_ROWS(a)
     for (int64_t row = 0; row < a.rows; row++)
         for (int64_t head = 0; head < heads; head++)
             out[row * heads + head] =
-                (float)floats_dot(matrix_at(a, row, head * head_size), matrix_at(b, row, head * head_size), head_size);
+                (float)typed_dot(a, b, row, head * head_size, head_size);
 }
 
 void OF_PATH(install_rows)(Ops *ops) {
@@ -144,6 +170,7 @@ void OF_PATH(install_rows)(Ops *ops) {
     ops->norm = normalize;
     ops->rope = rotate;
     ops->activate = activate;
+    ops->clip = clip;
     ops->quantize = OF_PATH(quantize);
     ops->head_dots = head_dots;
     ops->norm_backward = norm_backward;
