@@ -12,7 +12,7 @@ import torch
 from program import SMALL
 from safetensors.torch import load_file, save_file
 from test_bad_input import edit_config
-from tiny_models import GEMMA, HYBRID
+from tiny_models import GEMMA, GRANITE, HYBRID, HYBRID_MOE, MIXTRAL, OLMOE, QWEN_EXPERTS, QWEN_MOE
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512, "rope_theta": 1e4}
@@ -36,6 +36,12 @@ MODELS = {
     "qwen3.5-multimodal": HYBRID | {"multimodal": True, "tie_word_embeddings": True, "rope_parameters": M_ROPE},
     "gemma3": GEMMA,
     "gemma3-multimodal": GEMMA | {"multimodal": True, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "mixtral": MIXTRAL,
+    "olmoe": OLMOE,
+    "granite-moe": GRANITE,
+    "qwen1.5-moe": QWEN_MOE | {"mlp_only_layers": [1]},
+    "qwen3-moe": QWEN_EXPERTS | {"family": "qwen3_moe", "norm_topk_prob": True, "decoder_sparse_step": 2},
+    "qwen3.5-moe": HYBRID_MOE | {"multimodal": True},
 }
 
 # Published config.json files spell these as transformers 4 did, or leave them out.
@@ -117,7 +123,7 @@ def test_qwen3_5_as_published_has_more_keys_and_tensors(kvcal, tmp_path):
         ("qwen3.5", {"linear_conv_kernel_dim": 3}, "conv1d.weight has shape [240, 1, 4]"),
         ("qwen3.5", {"output_gate_type": "sigmoid"}, 'output_gate_type is "sigmoid"'),
         ("qwen3.5", {"model_type": "qwen3_5"}, "text_config is missing"),
-        ("qwen3.5", {"model_type": "qwen3_5_moe"}, 'unknown model family "qwen3_5_moe"'),
+        ("qwen3.5", {"model_type": "qwen3_next"}, 'unknown model family "qwen3_next"'),
         ("gemma3", {"final_logit_softcapping": 30}, "final_logit_softcapping is 30"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
     ],

@@ -38,8 +38,26 @@ GEMMA = {
     "sliding_window": 24,
     "sliding_window_pattern": 2,
 }
+# Six experts are no multiple of anything, and a token takes two or three.
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2}
+LOCAL_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 72}
+QWEN_EXPERTS = EXPERTS | {"moe_intermediate_size": 56}
+MIXTRAL = LOCAL_EXPERTS | {"family": "mixtral"}
+OLMOE = EXPERTS | {"family": "olmoe", "num_experts_per_tok": 3, "intermediate_size": 72, "clip_qkv": 1.5}
+GRANITE = LOCAL_EXPERTS | {
+    "family": "granitemoe",
+    "embedding_multiplier": 12.0,
+    "attention_multiplier": 0.125,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 0.6,
+    "rms_norm_eps": 0.01,
+    "tie_word_embeddings": True,
+}
+QWEN_MOE = QWEN_EXPERTS | {"family": "qwen2_moe", "shared_expert_intermediate_size": 104}
+HYBRID_MOE = HYBRID | QWEN_MOE | {"family": "qwen3_5_moe_text"}
 VISION = {
     "qwen3_5": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},
+    "qwen3_5_moe": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},
     "gemma3": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2},
 }
 
@@ -78,6 +96,8 @@ def draw_weights(model):
         elif weight.ndim == 1:
             is_factor = name.endswith("linear_attn.norm.weight" if norms_add_one else "weight")
             weight.normal_(float(is_factor), 0.2)
+        elif ".experts." in name:
+            weight.normal_(0.0, 1.4 * weight.shape[-1] ** -0.5)
         else:
             weight.normal_(0.0, 1.4 * weight[0].numel() ** -0.5)
 

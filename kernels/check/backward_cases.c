@@ -108,5 +108,6 @@ const OpCases backward_cases[] = {{"transpose", transpose_case},
                                   {"norm_backward", norm_backward_case},
                                   {"activate_backward", activate_backward_case},
                                   {"attention_backward", attention_backward_case},
-                                  {"delta_backward", delta_backward_case},{"route_backward", route_backward_case},
+                                  {"delta_backward", delta_backward_case},
+                                  {"route_backward", route_backward_case},
                                   {NULL, NULL}};

@@ -45,7 +45,7 @@ static bool run_route(Trial *trial, int number, bool backward) {
         int rows;
         RoutingRule rule;
         float spread;
-    } cases[] = {{3, {6, 2, 0, 0, false, false, 1}, 3},    {70, {64, 8, 0, 0, false, true, 1}, 5},
+    } cases[] = {{3, {6, 2, 0, 0, false, false, 1}, 3},     {70, {64, 8, 0, 0, false, true, 1}, 5},
                  {33, {160, 6, 8, 3, false, false, 16}, 4}, {40, {1, 1, 0, 0, true, false, 1}, 9},
                  {9, {12, 3, 4, 2, true, true, 2.5f}, 4},   {5, {8, 3, 0, 0, false, false, 1}, 0}};
     PICK_CASE(cases, number);

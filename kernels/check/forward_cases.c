@@ -94,7 +94,9 @@ static bool rope_case(Trial *trial, int number) {
 }
 
 static bool head_dots_case(Trial *trial, int number) {
-    static const struct { int rows, heads, head_size; } cases[] = {{3, 2, 64}, {131, 3, 40}, {33, 1, 256}, {70, 8, 8}, {19, 1, 1096}};
+    static const struct {
+        int rows, heads, head_size;
+    } cases[] = {{3, 2, 64}, {131, 3, 40}, {33, 1, 256}, {70, 8, 8}, {19, 1, 1096}};
     PICK_CASE(cases, number);
     trial_label(trial, "%d rows, %d heads of %d", c.rows, c.heads, c.head_size);
     Matrix a = trial_input(trial, trial->type, c.rows, c.heads * c.head_size, 2);
@@ -170,14 +172,11 @@ static bool score_case(Trial *trial, int number) {
     return true;
 }
 
-const OpCases forward_cases[] = {{"convert", convert_case},
-                                 {"matmul", matmul_case},
-                                 {"norm", norm_case},
-                                 {"rope", rope_case},
-                                 {"activate", activate_case},
-                                 {"quantize", quantize_case},
-                                 {"attention", attention_case},
-                                 {"score", score_case},
-                                 {"head_dots", head_dots_case},
-                                 {"delta", delta_case},{"clip", clip_case},{"matmul_groups", matmul_groups_case},{"route", route_case},{"gather", gather_case},{"add_rows", add_rows_case},
-                                 {NULL, NULL}};
+const OpCases forward_cases[] = {{"convert", convert_case},     {"matmul", matmul_case},
+                                 {"norm", norm_case},           {"rope", rope_case},
+                                 {"activate", activate_case},   {"quantize", quantize_case},
+                                 {"attention", attention_case}, {"score", score_case},
+                                 {"head_dots", head_dots_case}, {"delta", delta_case},
+                                 {"clip", clip_case},           {"matmul_groups", matmul_groups_case},
+                                 {"route", route_case},         {"gather", gather_case},
+                                 {"add_rows", add_rows_case},   {NULL, NULL}};

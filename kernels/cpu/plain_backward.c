@@ -7,11 +7,13 @@
 static Weights transpose(Device *device, const Weights *weights) {
     int64_t outputs = weights->outputs, inputs = weights->inputs;
     Matrix from = matrix_dense(weights->data, weights->type, weights->groups * outputs, inputs);
-    Matrix to = matrix_dense(device->ops.allocate(device, matrix_bytes(from)), from.type, weights->groups * inputs, outputs);
+    Matrix to =
+        matrix_dense(device->ops.allocate(device, matrix_bytes(from)), from.type, weights->groups * inputs, outputs);
     for (int64_t row = 0; to.data && row < from.rows; row++)
         for (int64_t col = 0; col < inputs; col++)
             matrix_set(to, row / outputs * inputs + col, row % outputs, matrix_get(from, row, col));
-    return weights_cut_rows((Weights){.data = to.data, .type = to.type, .outputs = to.rows, .inputs = to.cols}, weights->groups);
+    return weights_cut_rows((Weights){.data = to.data, .type = to.type, .outputs = to.rows, .inputs = to.cols},
+                            weights->groups);
 }
 
 static void probe(G_GNUC_UNUSED Device *device, Matrix out, Matrix logits, const uint32_t *keys, float scale) {

@@ -101,5 +101,6 @@ void gpu_matmul(Device *device, Matrix out, Matrix in, const Weights *weights, c
 
 Weights gpu_transpose(Device *device, const Weights *weights) {
     gpu_require(gpu_enter(device), !weights->is_view, "transpose", "the weights are already a transpose");
-    return {weights->data, weights->type, weights->inputs, weights->outputs, true, weights->groups, weights->group_bytes};
+    return {weights->data, weights->type,   weights->inputs,     weights->outputs,
+            true,          weights->groups, weights->group_bytes};
 }

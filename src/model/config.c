@@ -6,7 +6,11 @@ enum { SIZE_MAX_IN_CONFIG = 1 << 22 };
 
 static bool read_sizes(ModelConfig *config, Settings settings) {
     config->width = settings_count(settings, "hidden_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
-    config->mlp_width = settings_count(settings, "intermediate_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
+    for (int layer = 0; layer < config->layers && !config->mlp_width; layer++)
+        if (config_layer_has_mlp(config, layer))
+            config->mlp_width = config->routed[layer]
+                                    ? config->width
+                                    : settings_count(settings, "intermediate_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->vocabulary = settings_count(settings, "vocab_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->heads = settings_count(settings, "num_attention_heads", REQUIRED, 1, HEADS_MAX);
     config->kv_heads = config->family->names.fused_by_head
@@ -144,18 +148,35 @@ static bool check_supported(const Family *family, Settings settings) {
     return !*settings.error;
 }
 
-static bool read_language_model(ModelConfig *config, Settings settings, json_t *rope_override) {
+// kvcal's residual is the model's divided by the multiplier of the branches, which then need none. With its epsilon
+// scaled too, a norm gives the same for both.
+static void read_multipliers(ModelConfig *config, Settings settings) {
+    double of_branches = settings_number(settings, "residual_multiplier", 1);
+    config->embedding_scale = (float)(settings_number(settings, "embedding_multiplier", 1) / of_branches);
+    config->norm_epsilon = (float)(config->norm_epsilon / (of_branches * of_branches));
+    config->attention_scale = (float)settings_number(settings, "attention_multiplier", 1);
+    config->logit_scale = (float)(1 / settings_number(settings, "logits_scaling", 1));
+}
+
+static bool read_usual_keys(ModelConfig *config, Settings settings, json_t *rope_override) {
     const Family *family = config->family;
     json_object_update_missing_new(settings.object, json_loads(family->defaults, 0, NULL));
     config->norm_epsilon = settings_number(settings, family->epsilon_key, REQUIRED);
-    if (!check_supported(family, settings) || !read_sizes(config, settings) || !read_activation(config, settings) ||
-        !read_layers(config, settings) || (family_has_delta(family) && !read_delta(config, settings)) ||
+    if (!check_supported(family, settings) || !read_layers(config, settings) ||
+        !experts_read(config->banks, config->routed, config->layers, family, settings) ||
+        !read_sizes(config, settings) || !read_activation(config, settings) ||
+        (family_has_delta(family) && !read_delta(config, settings)) ||
         !fp8_read_config(&config->fp8_block, json_object_get(settings.object, "quantization_config"), settings.error))
         return false;
     config->attention_scale =
         1 / sqrtf(family->score_scale_key ? settings_number(settings, family->score_scale_key, REQUIRED)
                                           : config->head_size);
     config->embedding_scale = family->scaled_embedding ? sqrtf((float)config->width) : 1;
+    config->logit_scale = 1;
+    if (family->multipliers)
+        read_multipliers(config, settings);
+    if (family->clip_key && settings_has(settings, family->clip_key))
+        config->clip = (float)settings_number(settings, family->clip_key, REQUIRED);
     config->qkv_bias = read_switch(settings, family->qkv_bias);
     config->out_bias = read_switch(settings, family->out_bias);
     config->mlp_bias = read_switch(settings, family->mlp_bias);
@@ -165,6 +186,14 @@ static bool read_language_model(ModelConfig *config, Settings settings, json_t *
     if (family->local_theta_key)
         read_rotary(&config->local_rotary, config, settings, true, NULL);
     return !*settings.error;
+}
+
+static bool read_language_model(ModelConfig *config, Settings settings, json_t *rope_override) {
+    g_autoptr(json_t) renamed = settings_rename(settings, config->family->renamed);
+    if (read_usual_keys(config, settings, rope_override))
+        return true;
+    settings_name_as_in_file(settings, renamed);
+    return false;
 }
 
 static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_override) {

@@ -3,7 +3,7 @@
 
 #include "kernels/math/activation.h"
 #include "kernels/math/delta.h"
-#include "model/family.h"
+#include "model/experts.h"
 #include "model/product.h"
 #include "model/rotary.h"
 
@@ -11,13 +11,17 @@ enum { LAYERS_MAX = 1024, HEADS_MAX = 4096 };
 
 typedef struct {
     const Family *family;
-    int layers, width, mlp_width, vocabulary;
+    int layers, width, vocabulary;
+    int mlp_width; // 0 if no layer has a dense MLP
     int heads, kv_heads, head_size;
     int windows[LAYERS_MAX]; // each layer's sliding window, or 0
     // The layers that cache keys and values: their count, their numbers, and each layer's place among them or -1.
     int cached_count, cached_layers[LAYERS_MAX], cached_places[LAYERS_MAX];
-    DeltaRule delta; // the shape of the other layers, without weights
-    float norm_epsilon, attention_scale, embedding_scale;
+    DeltaRule delta;         // the shape of the other layers, without weights
+    bool routed[LAYERS_MAX]; // whether each layer has experts
+    BankShape banks[BANK_COUNT];
+    float norm_epsilon, attention_scale, embedding_scale, logit_scale;
+    float clip; // the limit of queries, keys and values, or 0
     Activation activation;
     bool qkv_bias, out_bias, mlp_bias, parallel_residual, tied_head;
     Rotary rotary;
@@ -32,6 +36,14 @@ static inline bool config_layer_is_cached(const ModelConfig *config, int layer) 
 
 static inline bool config_has_delta(const ModelConfig *config) {
     return config->cached_count < config->layers;
+}
+
+static inline bool config_has_experts(const ModelConfig *config) {
+    return config->banks[BANK_ROUTED].width;
+}
+
+static inline bool config_layer_has_mlp(const ModelConfig *config, int layer) {
+    return !config->routed[layer] || config->family->experts.beside_attention;
 }
 
 // Adds a layer after those that are there.

@@ -27,8 +27,10 @@ static void read_groups(RoutingRule *rule, Settings settings) {
 static RoutingRule read_rule(const ExpertKeys *keys, Settings settings) {
     RoutingRule rule = {.experts = settings_count(settings, "num_experts", REQUIRED, 1, EXPERTS_MAX)};
     rule.chosen = settings_count(settings, "num_experts_per_tok", REQUIRED, 1, rule.experts);
-    rule.renormalized = settings_switch(settings, keys->renormalized.key, keys->renormalized.otherwise) &&
-                        (rule.chosen > 1 || !keys->lone_score_stays);
+    rule.renormalized = keys->renormalized_unless_null
+                            ? settings_has(settings, keys->renormalized_unless_null)
+                            : settings_switch(settings, keys->renormalized.key, keys->renormalized.otherwise);
+    rule.renormalized &= rule.chosen > 1 || !keys->lone_score_stays;
     rule.scale = keys->scale ? (float)settings_number(settings, keys->scale, 1) : 1;
     if (keys->grouped)
         read_groups(&rule, settings);

@@ -11,7 +11,7 @@ typedef enum { BANK_ROUTED, BANK_SHARED, BANK_COUNT } Bank;
 
 typedef struct {
     RoutingRule rule;
-    int width; // of an expert's activations; 0 if the model lacks this bank
+    int width;  // of an expert's activations; 0 if the model lacks this bank
     bool gated; // an expert projects to twice that width
 } BankShape;
 

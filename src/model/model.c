@@ -1,48 +1,18 @@
 #include "model/model.h"
 
-// Keeps the first error, and does nothing after it.
-typedef struct {
-    const Checkpoint *checkpoint;
-    const ModelConfig *config;
-    const char *prefix;
-    GError **error;
-} Binder;
-
-// Takes over `shape`.
-static Matrix find(Binder binder, const char *name, const char *suffix, json_t *shape) {
-    g_autofree char *full = g_strconcat(binder.prefix, name, suffix, NULL);
-    Matrix view = {0};
-    if (!*binder.error)
-        checkpoint_shaped_tensor(binder.checkpoint, &view, full, shape, binder.error);
-    json_decref(shape);
-    return view;
-}
+#include "model/expert_tensors.h"
 
 static Matrix find_vector(Binder binder, const char *name, const char *suffix, int64_t size) {
-    return find(binder, name, suffix, checkpoint_shape(0, size));
+    return binder_find(binder, name, suffix, checkpoint_shape(0, size));
 }
 
 static NormTensors find_norm(Binder binder, const char *name, int size) {
     NormTensors norm = {0};
     if (name)
         norm.weight = find_vector(binder, name, ".weight", size);
-    if (name && binder.config->family->centred_norms)
+    if (name && binder.config->family->norm_biases)
         norm.bias = find_vector(binder, name, ".bias", size);
     return norm;
-}
-
-static void add_module(Binder binder, Product *product, const char *name, int64_t rows, int64_t cols, bool with_bias) {
-    if (!name || *binder.error)
-        return;
-    Module *module = &product->modules[product->count++];
-    g_autofree char *full = g_strconcat(binder.prefix, name, ".weight", NULL);
-    module->weights = matrix_dense(NULL, TYPE_F32, rows, cols);
-    if (fp8_is_used(binder.checkpoint, full))
-        fp8_find(&module->fp8, binder.checkpoint, full, rows, cols, binder.config->fp8_block, binder.error);
-    else
-        checkpoint_tensor(binder.checkpoint, &module->weights, full, rows, cols, binder.error);
-    if (with_bias)
-        module->bias = find_vector(binder, name, ".bias", rows);
 }
 
 static void bind_attention(Binder binder, LayerTensors *layer) {
@@ -51,15 +21,16 @@ static void bind_attention(Binder binder, LayerTensors *layer) {
     BranchTensors *mixer = &layer->branches[BRANCH_MIXER];
     int size = config->head_size, queries = config->heads * size, keys = config->kv_heads * size;
     int roles = names->fused_by_head ? 3 : config->family->gated_attention ? 2 : 1;
-    add_module(binder, &mixer->in, names->fused_by_head ? names->fused_by_head : names->query, roles * queries,
-               config->width, config->qkv_bias);
+    binder_add_module(binder, &mixer->in, names->fused_by_head ? names->fused_by_head : names->query, roles * queries,
+                      config->width, config->qkv_bias);
     mixer->in.modules[0].roles = roles > 1 ? roles : 0;
     mixer->in.modules[0].role_rows = size;
-    add_module(binder, &mixer->in, names->key, keys, config->width, config->qkv_bias);
-    add_module(binder, &mixer->in, names->value, keys, config->width, config->qkv_bias);
-    add_module(binder, &mixer->out, names->attention_out, config->width, queries, config->out_bias);
-    layer->query_norm = find_norm(binder, names->query_norm, size);
-    layer->key_norm = find_norm(binder, names->key_norm, size);
+    binder_add_module(binder, &mixer->in, names->fused_by_role, queries + 2 * keys, config->width, config->qkv_bias);
+    binder_add_module(binder, &mixer->in, names->key, keys, config->width, config->qkv_bias);
+    binder_add_module(binder, &mixer->in, names->value, keys, config->width, config->qkv_bias);
+    binder_add_module(binder, &mixer->out, names->attention_out, config->width, queries, config->out_bias);
+    layer->query_norm = find_norm(binder, names->query_norm, config->family->whole_norms ? queries : size);
+    layer->key_norm = find_norm(binder, names->key_norm, config->family->whole_norms ? keys : size);
 }
 
 static void bind_delta(Binder binder, LayerTensors *layer) {
@@ -69,9 +40,10 @@ static void bind_delta(Binder binder, LayerTensors *layer) {
     int width = binder.config->width, heads = rule->value_heads, values = heads * rule->value_size;
     const int rows[] = {delta_channels(rule), values, heads, heads};
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
-        add_module(binder, &mixer->in, names->delta.in[i], rows[i], width, false);
-    add_module(binder, &mixer->out, names->delta.out, width, values, false);
-    layer->delta.filter = find(binder, names->delta.filter, ".weight", json_pack("[iii]", rows[0], 1, rule->taps));
+        binder_add_module(binder, &mixer->in, names->delta.in[i], rows[i], width, false);
+    binder_add_module(binder, &mixer->out, names->delta.out, width, values, false);
+    layer->delta.filter =
+        binder_find(binder, names->delta.filter, ".weight", json_pack("[iii]", rows[0], 1, rule->taps));
     layer->delta.decay_log = find_vector(binder, names->delta.decay_log, "", heads);
     layer->delta.decay_bias = find_vector(binder, names->delta.decay_bias, "", heads);
     layer->delta.norm_weight = find_vector(binder, names->delta.norm, ".weight", rule->value_size);
@@ -81,16 +53,22 @@ static void bind_layer(Binder binder, LayerTensors *layer, int index) {
     const ModelConfig *config = binder.config;
     const TensorNames *names = &config->family->names;
     BranchTensors *mixer = &layer->branches[BRANCH_MIXER], *mlp = &layer->branches[BRANCH_MLP];
-    g_autofree char *prefix = g_strdup_printf("%slayers.%d.", binder.prefix, index);
+    g_autofree char *prefix = g_strdup_printf("%s%s.%d.", binder.prefix, names->layers, index);
     binder.prefix = prefix;
     mixer->norm = find_norm(binder, names->mixer_norm, config->width);
     mixer->post_norm = find_norm(binder, names->mixer_post_norm, config->width);
     (config_layer_is_cached(config, index) ? bind_attention : bind_delta)(binder, layer);
+    if (config->routed[index]) {
+        layer->branches[BRANCH_EXPERTS].norm = find_norm(binder, names->experts.norm, config->width);
+        expert_tensors_bind(layer->banks, binder);
+    }
+    if (!config_layer_has_mlp(config, index))
+        return;
     mlp->norm = find_norm(binder, names->mlp_norm, config->width);
     mlp->post_norm = find_norm(binder, names->mlp_post_norm, config->width);
-    add_module(binder, &mlp->in, names->gate, config->mlp_width, config->width, config->mlp_bias);
-    add_module(binder, &mlp->in, names->up, config->mlp_width, config->width, config->mlp_bias);
-    add_module(binder, &mlp->out, names->down, config->width, config->mlp_width, config->mlp_bias);
+    binder_add_module(binder, &mlp->in, names->gate, config->mlp_width, config->width, config->mlp_bias);
+    binder_add_module(binder, &mlp->in, names->up, config->mlp_width, config->width, config->mlp_bias);
+    binder_add_module(binder, &mlp->out, names->down, config->width, config->mlp_width, config->mlp_bias);
 }
 
 // The first one if the checkpoint fits none, so that the error names the usual tensors.
@@ -109,7 +87,7 @@ static Matrix find_vocabulary_matrix(Binder binder, const char *own, const char 
     bool borrowed =
         config->tied_head && !checkpoint_has(binder.checkpoint, own) && checkpoint_has(binder.checkpoint, twin);
     binder.prefix = "";
-    return find(binder, borrowed ? twin : own, "", checkpoint_shape(config->vocabulary, config->width));
+    return binder_find(binder, borrowed ? twin : own, "", checkpoint_shape(config->vocabulary, config->width));
 }
 
 Model *model_open(const char *folder, const ModelConfig *config, GError **error) {
@@ -140,8 +118,18 @@ void model_close(Model *model) {
     if (!model)
         return;
     checkpoint_close(model->checkpoint);
+    for (int layer = 0; layer < model->config.layers; layer++)
+        expert_tensors_clear(model->layers[layer].banks);
     g_free(model->layers);
     g_free(model);
+}
+
+// A router stays in f32, so it counts twice.
+static int64_t bank_values(const BankTensors *bank) {
+    int64_t values = 2 * product_values(&bank->router);
+    for (int expert = 0; expert < bank->count; expert++)
+        values += product_values(&bank->in[expert]) + product_values(&bank->out[expert]);
+    return values;
 }
 
 ProductValues model_product_values(const Model *model) {
@@ -151,6 +139,8 @@ ProductValues model_product_values(const Model *model) {
         int64_t own = 0;
         for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
             own += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
+        for (Bank bank = 0; bank < BANK_COUNT; bank++)
+            own += bank_values(&layer->banks[bank]);
         values = (ProductValues){values.all + own, MAX(values.largest_part, own)};
     }
     return values;

@@ -8,8 +8,8 @@ typedef struct {
     Matrix weight, bias; // single rows
 } NormTensors;
 
-// A layer adds two branches to the residual: a mixer, which is attention or a DeltaNet, and an MLP.
-typedef enum { BRANCH_MIXER, BRANCH_MLP, BRANCH_COUNT } Branch;
+// A layer adds branches to the residual: a mixer, which is attention or a DeltaNet; and an MLP, experts or both.
+typedef enum { BRANCH_MIXER, BRANCH_MLP, BRANCH_EXPERTS, BRANCH_COUNT } Branch;
 
 // `in` gives attention all queries, then any gates, all keys and all values; an MLP its gate, if it has one, then up;
 // and a DeltaNet what math/delta.h lists.
@@ -18,8 +18,16 @@ typedef struct {
     Product in, out;
 } BranchTensors;
 
+// The experts' branch has its products here.
+typedef struct {
+    int count;
+    Product router;
+    Product *in, *out; // [count]
+} BankTensors;
+
 typedef struct {
     BranchTensors branches[BRANCH_COUNT];
+    BankTensors banks[BANK_COUNT];
     NormTensors query_norm, key_norm;
     struct {
         Matrix filter, decay_log, decay_bias, norm_weight;

@@ -1,5 +1,7 @@
 #include "model/product.h"
 
+#include <string.h>
+
 #include "model/nf4.h"
 
 WeightStorage weight_storage_named(const char *name) {
@@ -8,8 +10,25 @@ WeightStorage weight_storage_named(const char *name) {
                                              : STORAGE_NATIVE;
 }
 
+static Matrix transposed(Stack *stack, Matrix in) {
+    enum { SQUARE = 32 };
+    Matrix out = matrix_dense(g_malloc(matrix_bytes(in)), in.type, in.cols, in.rows);
+    g_ptr_array_add(stack->decoded, out.data);
+#pragma omp parallel for collapse(2)
+    for (int64_t top = 0; top < out.rows; top += SQUARE)
+        for (int64_t left = 0; left < out.cols; left += SQUARE)
+            for (int64_t row = top; row < MIN(top + SQUARE, out.rows); row++)
+                for (int64_t col = left; col < MIN(left + SQUARE, out.cols); col++)
+                    if (in.type == TYPE_F32)
+                        memcpy(matrix_at(out, row, col), matrix_at(in, col, row), sizeof(float));
+                    else
+                        memcpy(matrix_at(out, row, col), matrix_at(in, col, row), sizeof(uint16_t));
+    return out;
+}
+
 static Matrix read_weights(Stack *stack, const Module *module, WeightStorage storage, NumberType type) {
-    Matrix in = module->weights, out = in;
+    Matrix in = module->is_transposed ? transposed(stack, module->weights) : module->weights, out = in;
+    storage = module->is_never_rounded ? STORAGE_NATIVE : storage;
     if (!module->fp8.codes && storage == STORAGE_NATIVE)
         return in;
     if (module->fp8.codes)
@@ -27,23 +46,31 @@ static void append(GArray *views, Matrix view) {
     g_array_append_val(views, view);
 }
 
-Stack product_read(const Product *product, WeightStorage storage, NumberType type) {
-    Stack stack = {g_array_new(FALSE, FALSE, sizeof(Matrix)), g_array_new(FALSE, FALSE, sizeof(Matrix)),
-                   g_ptr_array_new_with_free_func(g_free)};
+static void stack_product(Stack *stack, const Product *product, WeightStorage storage, NumberType type) {
     int64_t rows = 0;
     for (const Module *module = product->modules; module < product->modules + product->count; module++) {
-        Matrix weights = read_weights(&stack, module, storage, type);
+        Matrix weights = read_weights(stack, module, storage, type);
         int64_t roles = MAX(module->roles, 1), size = module->roles ? module->role_rows : weights.rows;
         for (int64_t role = 0; role < roles; role++)
             for (int64_t first = role * size; first < weights.rows; first += roles * size) {
-                append(stack.weights, matrix_rows(weights, first, size));
+                append(stack->weights, matrix_rows(weights, first, size));
                 if (module->bias.data)
-                    append(stack.biases, matrix_cols(module->bias, first, size));
+                    append(stack->biases, matrix_cols(module->bias, first, size));
             }
         rows += weights.rows;
     }
-    if (rows % 8)
-        append(stack.weights, matrix_rows(g_array_index(stack.weights, Matrix, 0), 0, 8 - rows % 8));
+    if (rows % 8 == 0)
+        return;
+    Matrix padding = matrix_rows(g_array_index(stack->weights, Matrix, 0), 0, 8 - rows % 8);
+    padding.stride = 0; // there may be only one row to repeat
+    append(stack->weights, padding);
+}
+
+Stack product_read(const Product *products, int count, WeightStorage storage, NumberType type) {
+    Stack stack = {g_array_new(FALSE, FALSE, sizeof(Matrix)), g_array_new(FALSE, FALSE, sizeof(Matrix)),
+                   g_ptr_array_new_with_free_func(g_free)};
+    for (int i = 0; i < count; i++)
+        stack_product(&stack, &products[i], storage, type);
     return stack;
 }
 

@@ -17,6 +17,8 @@ typedef struct {
     // If above 0, the rows take turns among that many roles, `role_rows` at a time, and are read one role after
     // another.
     int roles, role_rows;
+    bool is_transposed;    // `weights` is [inputs, outputs]
+    bool is_never_rounded; // by a WeightStorage
 } Module;
 
 enum { PRODUCT_MODULES_MAX = 4 };
@@ -32,8 +34,8 @@ typedef struct {
     GPtrArray *decoded;       // the memory of those that are not the checkpoint's
 } Stack;
 
-// `type` is what the caller will round the weights to.
-Stack product_read(const Product *product, WeightStorage storage, NumberType type);
+// `count` products, one after another. `type` is what the caller will round the weights to.
+Stack product_read(const Product *products, int count, WeightStorage storage, NumberType type);
 void stack_clear(Stack *stack);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stack, stack_clear)
 

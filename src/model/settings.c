@@ -1,5 +1,7 @@
 #include "model/settings.h"
 
+#include <string.h>
+
 bool settings_has(Settings settings, const char *key) {
     json_t *value = json_object_get(settings.object, key);
     return value && !json_is_null(value);
@@ -49,6 +51,33 @@ void settings_require_one_of(Settings settings, const char *key, json_t *support
     g_autofree char *first = json_dumps(json_array_get(supported, 0), JSON_ENCODE_ANY);
     g_autofree char *wanted = g_strdup_printf("%s; kvcal supports nothing else", first ? first : "null");
     refuse(settings, key, wanted);
+}
+
+json_t *settings_rename(Settings settings, const char *names) {
+    g_autoptr(json_t) all = names ? json_loads(names, 0, NULL) : NULL;
+    json_t *renamed = json_object(), *path;
+    const char *key;
+    json_object_foreach(all, key, path) {
+        if (json_object_get(settings.object, key))
+            continue;
+        g_auto(GStrv) steps = g_strsplit(json_string_value(path), ".", -1);
+        json_t *value = settings.object;
+        for (char **step = steps; *step; step++)
+            value = json_object_get(value, *step);
+        json_object_set(settings.object, key, value);
+        json_object_set(renamed, key, path);
+    }
+    return renamed;
+}
+
+void settings_name_as_in_file(Settings settings, json_t *renamed) {
+    char **message = &(*settings.error)->message;
+    g_autofree char *key = g_strndup(*message, strcspn(*message, " "));
+    const char *path = json_string_value(json_object_get(renamed, key));
+    if (!path)
+        return;
+    g_autofree char *usual = *message;
+    *message = g_strconcat(path, usual + strlen(key), NULL);
 }
 
 bool json_list_has(json_t *list, json_t *value) {

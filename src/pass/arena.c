@@ -37,20 +37,28 @@ void *arena_upload(Arena *arena, const void *host, size_t bytes) {
     return block;
 }
 
-Weights arena_pack(Arena *arena, const Matrix *host_parts, int part_count, NumberType type) {
-    Weights weights = {.type = type, .inputs = host_parts[0].cols};
-    for (int part = 0; part < part_count; part++)
+static size_t weight_bytes(Weights weights) {
+    return weights.groups * weights.outputs * weights.inputs * type_bytes(weights.type);
+}
+
+Weights arena_pack_groups(Arena *arena, const Matrix *host_parts, int part_count, NumberType type, int groups) {
+    Weights weights = {.type = type, .inputs = host_parts[0].cols, .groups = groups};
+    for (int part = 0; part < part_count / groups; part++)
         weights.outputs += host_parts[part].rows;
     if (!arena->exhausted)
-        weights = arena->device->ops.pack(arena->device, host_parts, part_count, type);
-    keep(arena, weights.data, weights.outputs * weights.inputs * type_bytes(type));
+        weights = arena->device->ops.pack_groups(arena->device, host_parts, part_count, type, groups);
+    keep(arena, weights.data, weight_bytes(weights));
     return weights;
+}
+
+Weights arena_pack(Arena *arena, const Matrix *host_parts, int part_count, NumberType type) {
+    return arena_pack_groups(arena, host_parts, part_count, type, 1);
 }
 
 Weights arena_transpose(Arena *arena, const Weights *weights) {
     Weights turned = arena->exhausted ? (Weights){0} : arena->device->ops.transpose(arena->device, weights);
     if (!turned.is_view)
-        keep(arena, turned.data, turned.outputs * turned.inputs * type_bytes(turned.type));
+        keep(arena, turned.data, weight_bytes(turned));
     return turned;
 }
 

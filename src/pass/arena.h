@@ -20,6 +20,7 @@ void *arena_allocate(Arena *arena, size_t bytes);
 Matrix arena_matrix(Arena *arena, NumberType type, int64_t rows, int64_t cols);
 void *arena_upload(Arena *arena, const void *host, size_t bytes);
 Weights arena_pack(Arena *arena, const Matrix *host_parts, int part_count, NumberType type);
+Weights arena_pack_groups(Arena *arena, const Matrix *host_parts, int part_count, NumberType type, int groups);
 Weights arena_transpose(Arena *arena, const Weights *weights);
 
 // Zeroed host memory with the same lifetime.

@@ -15,21 +15,39 @@ void block_project_backward(Pass *pass, const LayerWeights *layer, const Gradien
     start_layer(pass, layer)->project_backward(pass, layer, gradients);
 }
 
-// A parallel MLP comes between the two halves of attention, so that both read the same residual.
+// Whether the layer has this branch, and it reads the layer's input, or else the mixer's result.
+static bool runs(const Pass *pass, const LayerWeights *layer, Branch branch, bool parallel) {
+    const ModelConfig *config = pass->config;
+    if (branch == BRANCH_MLP)
+        return config_layer_has_mlp(config, layer->index) && config->parallel_residual == parallel;
+    return config->routed[layer->index] && config->family->experts.beside_attention == parallel;
+}
+
+static void feed_forward(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row, bool parallel) {
+    if (runs(pass, layer, BRANCH_MLP, parallel))
+        mlp_add(pass, layer, residual, first_row);
+    else if (runs(pass, layer, BRANCH_EXPERTS, parallel))
+        experts_add(pass, layer, residual, first_row);
+}
+
+static void feed_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients, bool parallel) {
+    if (runs(pass, layer, BRANCH_MLP, parallel))
+        mlp_backward(pass, layer, gradients);
+    else if (runs(pass, layer, BRANCH_EXPERTS, parallel))
+        experts_backward(pass, layer, gradients);
+}
+
+// A parallel branch comes between the two halves of attention, so that both read the same residual.
 void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row) {
-    if (pass->config->parallel_residual)
-        mlp_add(pass, layer, residual, first_row);
+    feed_forward(pass, layer, residual, first_row, true);
     start_layer(pass, layer)->finish(pass, layer, arm, residual, first_row);
-    if (!pass->config->parallel_residual)
-        mlp_add(pass, layer, residual, first_row);
+    feed_forward(pass, layer, residual, first_row, false);
 }
 
 void block_finish_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm, const Gradients *gradients) {
-    if (!pass->config->parallel_residual)
-        mlp_backward(pass, layer, gradients);
+    feed_backward(pass, layer, gradients, false);
     start_layer(pass, layer)->finish_backward(pass, layer, arm, gradients);
-    if (pass->config->parallel_residual)
-        mlp_backward(pass, layer, gradients);
+    feed_backward(pass, layer, gradients, true);
 }
 
 Gradients block_new_gradients(Pass *pass) {
@@ -45,11 +63,13 @@ Gradients block_new_gradients(Pass *pass) {
                                     .far_keys = pass_new_side(pass, TYPE_F32),
                                     .far_values = pass_new_side(pass, TYPE_F32)},
                       .normed = arena_matrix(arena, TYPE_F32, chunk, config->width),
-                      .mlp_activated = arena_matrix(arena, now->mlp_hidden.type, chunk, config->mlp_width),
+                      .mlp_activated = arena_matrix(arena, hidden_type(type), chunk, config->mlp_width),
                       .projected = arena_matrix(arena, TYPE_F32, chunk, now->projected.cols),
                       .narrow_residual = arena_matrix(arena, type, chunk, config->width),
                       .narrow = arena_matrix(arena, type, chunk, widest)};
     made.attention.out = pass_new_attended(pass, &made.gated);
+    if (config_has_experts(config))
+        made.expert_normed = arena_matrix(arena, TYPE_F32, pass->expert_rows, config->width);
     if (config_has_delta(config)) {
         made.delta_out =
             arena_matrix(arena, TYPE_F32, pass->rows, config->delta.value_heads * config->delta.value_size);

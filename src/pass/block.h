@@ -7,7 +7,7 @@
 // Fills the pass's queries and exact keys and values.
 void block_project(Pass *pass, const LayerWeights *layer, Matrix residual);
 
-// Stores those keys and values as the arm does, then adds the mixer and the MLP to the residual. Its rows before
+// Stores those keys and values as the arm does, then adds the layer's branches to the residual. Its rows before
 // `first_row` are of no use afterwards.
 void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row);
 
@@ -19,6 +19,7 @@ typedef struct {
     Matrix delta_out, delta_in;
     void *delta_work;
     Matrix normed, mlp_activated, projected; // [chunk rows, ...]
+    Matrix expert_normed;                    // [expert rows, width]
     Matrix narrow_residual, narrow;          // the same, as operands; the second is for pass_scratch
 } Gradients;
 

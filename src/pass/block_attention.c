@@ -19,16 +19,40 @@ static Matrix left_half(Matrix gated) {
     return matrix_cols(gated, 0, gated.cols / 2);
 }
 
+// The projection after any norms that span all heads. Those of single heads are part of `rope`.
+static Matrix after_whole_norms(const Pass *pass, const LayerWeights *layer, Matrix projected) {
+    if (!pass->config->family->whole_norms)
+        return projected;
+    Device *device = pass->device;
+    Matrix out = matrix_rows(pass->shaped, 0, projected.rows);
+    Norm norm = {.weight = layer->query_norm, .epsilon = pass->config->norm_epsilon};
+    device->ops.norm(device, query_part(pass, out), query_part(pass, projected), &norm);
+    norm.weight = layer->key_norm;
+    device->ops.norm(device, side_part(pass, out, SIDE_KEYS), side_part(pass, projected, SIDE_KEYS), &norm);
+    device->ops.convert(device, side_part(pass, out, SIDE_VALUES), side_part(pass, projected, SIDE_VALUES));
+    return out;
+}
+
+static Matrix after_clipping(const Pass *pass, Matrix projected) {
+    if (pass->config->clip == 0)
+        return projected;
+    Matrix out = matrix_rows(pass->shaped, 0, projected.rows);
+    pass->device->ops.clip(pass->device, out, projected, pass->config->clip, false);
+    return out;
+}
+
 static void project(Pass *pass, const LayerWeights *layer, Matrix residual) {
     Device *device = pass->device;
     const Activations *now = &pass->now;
+    bool whole_norms = pass->config->family->whole_norms;
     FOR_CHUNKS(first, 0) {
         Matrix projected = CHUNK(now->projected);
         branch_enter((BranchChunk){pass, layer, BRANCH_MIXER, first}, projected, residual);
+        projected = after_clipping(pass, after_whole_norms(pass, layer, projected));
         Rope rope = pass_rope(pass, first, TURN_FORWARD);
-        rope.norm_weight = layer->query_norm;
+        rope.norm_weight = whole_norms ? NULL : layer->query_norm;
         device->ops.rope(device, CHUNK(now->queries), query_part(pass, projected), &rope);
-        rope.norm_weight = layer->key_norm;
+        rope.norm_weight = whole_norms ? NULL : layer->key_norm;
         device->ops.rope(device, CHUNK(now->exact[SIDE_KEYS]), side_part(pass, projected, SIDE_KEYS), &rope);
         device->ops.convert(device, CHUNK(now->exact[SIDE_VALUES]), side_part(pass, projected, SIDE_VALUES));
         if (now->gated.data)
@@ -36,14 +60,13 @@ static void project(Pass *pass, const LayerWeights *layer, Matrix residual) {
     }
 }
 
-static void turn_back(Pass *pass, Matrix in_gradient, Matrix out_gradient, Matrix in, const float *norm_weight,
-                      int64_t first) {
-    Rope rope = pass_rope(pass, first, TURN_GRADIENT_BACK);
-    pass->device->ops.rope(pass->device, in_gradient, out_gradient, &rope);
-    Norm norm = {.weight = norm_weight, .epsilon = rope.norm_epsilon};
-    for (int64_t col = 0; norm_weight && col < in.cols; col += rope.head_size) {
-        Matrix head = matrix_cols(in_gradient, col, rope.head_size);
-        pass->device->ops.norm_backward(pass->device, head, head, matrix_cols(in, col, rope.head_size), &norm, false);
+// Of queries or keys, in place.
+static void norm_back(const Pass *pass, Matrix gradient, Matrix in, const float *weight) {
+    Norm norm = {.weight = weight, .epsilon = pass->config->norm_epsilon};
+    int64_t size = pass->config->family->whole_norms ? in.cols : pass->config->head_size;
+    for (int64_t col = 0; weight && col < in.cols; col += size) {
+        Matrix part = matrix_cols(gradient, col, size);
+        pass->device->ops.norm_backward(pass->device, part, part, matrix_cols(in, col, size), &norm, false);
     }
 }
 
@@ -51,11 +74,14 @@ static void project_backward(Pass *pass, const LayerWeights *layer, const Gradie
     Device *device = pass->device;
     FOR_CHUNKS(first, 0) {
         Matrix projected = CHUNK(gradients->projected), in = CHUNK(pass->now.projected);
-        turn_back(pass, query_part(pass, projected), CHUNK(gradients->attention.queries), query_part(pass, in),
-                  layer->query_norm, first);
-        turn_back(pass, side_part(pass, projected, SIDE_KEYS), CHUNK(gradients->attention.keys),
-                  side_part(pass, in, SIDE_KEYS), layer->key_norm, first);
+        Rope rope = pass_rope(pass, first, TURN_GRADIENT_BACK);
+        device->ops.rope(device, query_part(pass, projected), CHUNK(gradients->attention.queries), &rope);
+        device->ops.rope(device, side_part(pass, projected, SIDE_KEYS), CHUNK(gradients->attention.keys), &rope);
         device->ops.convert(device, side_part(pass, projected, SIDE_VALUES), CHUNK(gradients->attention.values));
+        if (pass->config->clip > 0)
+            device->ops.clip(device, projected, after_whole_norms(pass, layer, in), pass->config->clip, true);
+        norm_back(pass, query_part(pass, projected), query_part(pass, in), layer->query_norm);
+        norm_back(pass, side_part(pass, projected, SIDE_KEYS), side_part(pass, in, SIDE_KEYS), layer->key_norm);
         if (gradients->gated.data)
             device->ops.convert(device, gate_part(pass, projected), left_half(CHUNK(gradients->gated)));
         branch_enter_backward((BranchChunk){pass, layer, BRANCH_MIXER, first}, gradients, projected);

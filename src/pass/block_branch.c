@@ -31,12 +31,6 @@ void branch_enter_backward(BranchChunk chunk, const Gradients *gradients, Matrix
                               rows_of(chunk, chunk.pass->now.inputs[chunk.branch]), &weights->norm, true);
 }
 
-// At an input of zero, a norm with weights and an epsilon of 1 has a slope of exactly 1: its backward op is a sum.
-static void add(const Pass *pass, Matrix sum, Matrix term) {
-    Matrix zeros = {pass->zeros, TYPE_F32, term.rows, term.cols, 0};
-    pass->device->ops.norm_backward(pass->device, sum, term, zeros, &(Norm){.weight = pass->ones, .epsilon = 1}, true);
-}
-
 void branch_leave(BranchChunk chunk, Matrix residual, Matrix result) {
     Pass *pass = chunk.pass;
     const BranchWeights *weights = &chunk.layer->branches[chunk.branch];
@@ -47,7 +41,8 @@ void branch_leave(BranchChunk chunk, Matrix residual, Matrix result) {
     Matrix output = rows_of(chunk, pass->now.outputs[chunk.branch]), normed = rows_of(chunk, pass->post_normed);
     linear_apply(pass->device, output, result, &weights->out, false);
     pass->device->ops.norm(pass->device, normed, output, &weights->post_norm);
-    add(pass, rows_of(chunk, residual), normed);
+    pass->device->ops.add_rows(
+        pass->device, &(RowSum){.out = rows_of(chunk, residual), .in = normed, .terms = 1, .accumulate = true});
 }
 
 void branch_leave_backward(BranchChunk chunk, Matrix result_gradient, const Gradients *gradients) {

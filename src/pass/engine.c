@@ -50,31 +50,47 @@ void engine_close(Engine *engine) {
     g_free(engine);
 }
 
-// The values of all parts in a row, each plus `shift`. NULL if there are none.
-static const float *load_values(Arena *arena, const Matrix *parts, guint count, float shift) {
+// The values of all parts in a row, each plus `shift` and times `scale`. NULL if there are none.
+static const float *load_values(Arena *arena, const Matrix *parts, guint count, float shift, float scale) {
     g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(float));
     for (guint part = 0; part < count; part++)
         for (int64_t i = 0; i < parts[part].rows * parts[part].cols; i++) {
-            float value = number_load(parts[part].data, parts[part].type, i) + shift;
+            float value = (number_load(parts[part].data, parts[part].type, i) + shift) * scale;
             g_array_append_val(values, value);
         }
     return values->len ? arena_upload(arena, values->data, values->len * sizeof(float)) : NULL;
 }
 
 static const float *load_vector(Arena *arena, Matrix tensor) {
-    return load_values(arena, &tensor, 1, 0);
+    return load_values(arena, &tensor, 1, 0, 1);
+}
+
+static Norm load_scaled_norm(Arena *arena, NormTensors tensors, const ModelConfig *config, float scale) {
+    return (Norm){load_values(arena, &tensors.weight, 1, config->family->norms_add_one ? 1 : 0, scale),
+                  load_values(arena, &tensors.bias, 1, 0, scale), config->norm_epsilon, config->family->centred_norms};
 }
 
 static Norm load_norm(Arena *arena, NormTensors tensors, const ModelConfig *config) {
-    return (Norm){load_values(arena, &tensors.weight, 1, config->family->norms_add_one ? 1 : 0),
-                  load_vector(arena, tensors.bias), config->norm_epsilon, config->family->centred_norms};
+    return load_scaled_norm(arena, tensors, config, 1);
+}
+
+static Linear load_products(Arena *arena, const Product *products, int count, const Engine *engine, NumberType type) {
+    if (!count || !products->count)
+        return (Linear){0};
+    g_auto(Stack) stack = product_read(products, count, engine->model->config.storage, type);
+    return (Linear){
+        .weights = arena_pack_groups(arena, (const Matrix *)stack.weights->data, (int)stack.weights->len, type, count),
+        .bias = load_values(arena, (const Matrix *)stack.biases->data, stack.biases->len, 0, 1)};
 }
 
 static Linear load_linear(Arena *arena, const Product *product, const Engine *engine) {
-    g_auto(Stack) stack = product_read(product, engine->model->config.storage, engine->type);
-    return (Linear){.weights =
-                        arena_pack(arena, (const Matrix *)stack.weights->data, (int)stack.weights->len, engine->type),
-                    .bias = load_values(arena, (const Matrix *)stack.biases->data, stack.biases->len, 0)};
+    return load_products(arena, product, 1, engine, engine->type);
+}
+
+static BankWeights load_bank(Arena *arena, const BankTensors *bank, const Engine *engine) {
+    return (BankWeights){load_products(arena, &bank->router, 1, engine, TYPE_F32),
+                         load_products(arena, bank->in, bank->count, engine, engine->type),
+                         load_products(arena, bank->out, bank->count, engine, engine->type)};
 }
 
 static void load_layer(LayerWeights *weights, const LayerTensors *tensors, const Engine *engine) {
@@ -86,6 +102,8 @@ static void load_layer(LayerWeights *weights, const LayerTensors *tensors, const
             (BranchWeights){load_norm(arena, from->norm, config), load_norm(arena, from->post_norm, config),
                             load_linear(arena, &from->in, engine), load_linear(arena, &from->out, engine)};
     }
+    for (Bank bank = 0; bank < BANK_COUNT; bank++)
+        weights->banks[bank] = load_bank(arena, &tensors->banks[bank], engine);
     weights->query_norm = load_norm(arena, tensors->query_norm, config).weight;
     weights->key_norm = load_norm(arena, tensors->key_norm, config).weight;
     weights->delta = config->delta;
@@ -96,7 +114,7 @@ static void load_layer(LayerWeights *weights, const LayerTensors *tensors, const
 }
 
 static void load_transposed(Arena *arena, Linear *linear) {
-    if (!linear->transposed.data)
+    if (linear->weights.data && !linear->transposed.data)
         linear->transposed = arena_transpose(arena, &linear->weights);
 }
 
@@ -121,6 +139,11 @@ const LayerWeights *engine_layer(Engine *engine, int layer, bool backward, GErro
         load_transposed(arena, &weights->branches[branch].in);
         load_transposed(arena, &weights->branches[branch].out);
     }
+    for (Bank bank = 0; backward && bank < BANK_COUNT; bank++) {
+        load_transposed(arena, &weights->banks[bank].router);
+        load_transposed(arena, &weights->banks[bank].in);
+        load_transposed(arena, &weights->banks[bank].out);
+    }
     return arena_check(arena, "a layer's weights", error) ? weights : NULL;
 }
 
@@ -129,7 +152,8 @@ const HeadWeights *engine_head(Engine *engine, bool backward, GError **error) {
     if (start_loading(engine, &head->arena)) {
         Matrix matrix = engine->model->head;
         int64_t step = engine->device->chunk_vocabulary;
-        head->norm = load_norm(&head->arena, engine->model->final_norm, &engine->model->config);
+        head->norm = load_scaled_norm(&head->arena, engine->model->final_norm, &engine->model->config,
+                                      engine->model->config.logit_scale);
         head->tile_count = (int)divide_up(matrix.rows, step);
         head->tiles = arena_on_host(&head->arena, head->tile_count * sizeof *head->tiles);
         for (int tile = 0; tile < head->tile_count; tile++) {

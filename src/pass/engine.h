@@ -19,10 +19,21 @@ typedef struct {
     Linear in, out;
 } BranchWeights;
 
+// The router is f32; the others have a group for each expert.
+typedef struct {
+    Linear router, in, out;
+} BankWeights;
+
+// Of what an MLP projects to. bf16 has too few digits to be rounded both before and after the activation.
+static inline NumberType hidden_type(NumberType operands) {
+    return operands == TYPE_BF16 ? TYPE_F32 : operands;
+}
+
 typedef struct {
     Arena arena;
     int index;
     BranchWeights branches[BRANCH_COUNT];
+    BankWeights banks[BANK_COUNT];
     const float *query_norm, *key_norm;
     DeltaRule delta; // of a layer without a cache
 } LayerWeights;

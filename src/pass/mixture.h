@@ -27,7 +27,7 @@ typedef struct {
     int32_t *places;  // [rows, chosen]: each pair's slot, or -1
     int32_t *sources; // [slots]: each slot's row
     int32_t *host_places, *host_sources;
-    int32_t *starts, *batch_starts;         // host [experts + 1]: each expert's first slot, of all and in a batch
+    int32_t *starts, *batch_starts;          // host [experts + 1]: each expert's first slot, of all and in a batch
     Matrix gathered, hidden, activated, out; // [slots of a batch, ...]
     // Only for a backward pass.
     Matrix activated_again, activated_gradient, hidden_gradient;

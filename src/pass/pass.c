@@ -35,7 +35,7 @@ static void add_attention_activations(Activations *made, Pass *pass, bool for_ba
     made->attended = pass_new_attended(pass, &made->gated);
     for (Side side = 0; side < SIDE_COUNT; side++)
         made->exact[side] = pass_new_side(pass, TYPE_F32);
-    bool keeps_projection = for_backward && config->family->names.query_norm;
+    bool keeps_projection = for_backward && (config->family->names.query_norm || config->clip > 0);
     made->projected = pass->now.projected;
     if (keeps_projection || !made->projected.rows)
         made->projected = arena_matrix(arena, TYPE_F32, keeps_projection ? pass->rows : pass->chunk_rows,
@@ -44,23 +44,41 @@ static void add_attention_activations(Activations *made, Pass *pass, bool for_ba
         made->log_sum_exp = arena_matrix(arena, TYPE_F32, pass->rows, config->heads).data;
 }
 
-static Activations new_activations(Pass *pass, bool for_backward, bool for_attention, bool for_delta) {
+static void add_routing(Activations *made, Pass *pass, bool for_backward) {
     const ModelConfig *config = pass->config;
-    const TensorNames *names = &config->family->names;
+    for (Bank bank = 0; bank < BANK_COUNT && config->banks[bank].width; bank++) {
+        bool has_router = bank == BANK_ROUTED || config->family->names.experts.shared_gate;
+        made->routing[bank] = routing_new(&pass->arena, config->banks[bank], has_router, pass->rows);
+        if (for_backward)
+            made->routing[bank].hidden =
+                routing_new_hidden(&pass->arena, config->banks[bank], pass->engine->type, pass->rows);
+    }
+}
+
+// What the layers that some activations serve have in them.
+typedef struct {
+    bool attention, delta, mlp, experts;
+} Parts;
+
+static Activations new_activations(Pass *pass, bool for_backward, Parts parts) {
+    const ModelConfig *config = pass->config;
     Arena *arena = &pass->arena;
     int64_t rows = for_backward ? pass->rows : pass->chunk_rows;
-    // bf16 has too few digits to be rounded both before and after the activation.
-    NumberType hidden_type = pass->engine->type == TYPE_BF16 ? TYPE_F32 : pass->engine->type;
-    Activations made = {.mlp_hidden =
-                            arena_matrix(arena, hidden_type, rows, config->mlp_width * (names->gate ? 2 : 1))};
-    if (for_attention)
+    Activations made = {0};
+    if (parts.mlp)
+        made.mlp_hidden = arena_matrix(arena, hidden_type(pass->engine->type), rows,
+                                       config->mlp_width * (config->family->names.gate ? 2 : 1));
+    if (parts.experts)
+        add_routing(&made, pass, for_backward);
+    if (parts.attention)
         add_attention_activations(&made, pass, for_backward);
-    if (for_delta)
+    if (parts.delta)
         made.delta_in = arena_matrix(arena, TYPE_F32, rows, delta_in_cols(&config->delta));
+    const bool has[BRANCH_COUNT] = {true, parts.mlp, parts.experts};
     for (Branch branch = 0; branch < BRANCH_COUNT; branch++) {
-        if (for_backward)
+        if (has[branch] && for_backward)
             made.inputs[branch] = pass_new_residual(pass);
-        if (family_has_post_norms(config->family))
+        if (has[branch] && family_has_post_norms(config->family))
             made.outputs[branch] = arena_matrix(arena, TYPE_F32, rows, config->width);
     }
     return made;
@@ -68,14 +86,25 @@ static Activations new_activations(Pass *pass, bool for_backward, bool for_atten
 
 Activations pass_new_activations(Pass *pass, int layer) {
     bool cached = config_layer_is_cached(pass->config, layer);
-    return new_activations(pass, true, cached, !cached);
+    return new_activations(
+        pass, true, (Parts){cached, !cached, config_layer_has_mlp(pass->config, layer), pass->config->routed[layer]});
 }
 
-static float *upload_row(Pass *pass, float value) {
-    g_autofree float *row = g_new(float, pass->config->width);
-    for (int col = 0; col < pass->config->width; col++)
-        row[col] = value;
-    return arena_upload(&pass->arena, row, pass->config->width * sizeof *row);
+// A CPU routes many chunks together, so that an expert's weights serve many rows, and runs their slots a chunk at a
+// time, so that those stay in its caches. A GPU's chunks are large, and it takes all their slots at once.
+static void add_mixtures(Pass *pass, bool for_backward) {
+    enum { CPU_CHUNKS = 8 };
+    const ModelConfig *config = pass->config;
+    bool is_gpu = pass->device->is_gpu;
+    pass->expert_rows = MIN(pass->rows, pass->chunk_rows * (is_gpu ? 1 : CPU_CHUNKS));
+    pass->expert_normed = arena_matrix(&pass->arena, pass->engine->type, pass->expert_rows, config->width);
+    pass->wide_normed = arena_matrix(&pass->arena, TYPE_F32, pass->chunk_rows, config->width);
+    for (Bank bank = 0; bank < BANK_COUNT && config->banks[bank].width; bank++) {
+        BankShape shape = config->banks[bank];
+        pass->mixtures[bank] =
+            mixture_new(&pass->arena, shape, config->activation, pass->engine->type, config->width, pass->expert_rows,
+                        pass->engine->chunk_rows * (is_gpu ? shape.rule.chosen : 1), for_backward);
+    }
 }
 
 static void add_chunk_buffers(Pass *pass) {
@@ -87,11 +116,10 @@ static void add_chunk_buffers(Pass *pass) {
                                   rows, config->width);
     pass->normed = arena_matrix(arena, type, rows, config->width);
     pass->result = arena_matrix(arena, type, rows, MAX(config->mlp_width, MAX(pass->now.queries.cols, delta_width)));
-    if (family_has_post_norms(config->family)) {
+    if (family_has_post_norms(config->family))
         pass->post_normed = arena_matrix(arena, TYPE_F32, rows, config->width);
-        pass->zeros = upload_row(pass, 0);
-        pass->ones = upload_row(pass, 1);
-    }
+    if (config->clip > 0 || config->family->whole_norms)
+        pass->shaped = arena_matrix(arena, TYPE_F32, rows, pass->now.projected.cols);
     if (config_has_delta(config)) {
         pass->delta_state = arena_allocate(arena, delta_state_floats(&config->delta) * sizeof(float));
         pass->delta_work =
@@ -109,10 +137,14 @@ Pass pass_start(Engine *engine, Batch batch, bool for_backward) {
                  .rows = batch.starts[batch.count] - batch.starts[0]};
     pass.chunk_rows = MIN(pass.rows, engine->chunk_rows);
     upload_positions(&pass);
-    pass.now = new_activations(&pass, for_backward, true, config_has_delta(config));
+    pass.now =
+        new_activations(&pass, for_backward,
+                        (Parts){true, config_has_delta(config), config->mlp_width > 0, config_has_experts(config)});
     for (Side side = 0; side < SIDE_COUNT; side++)
         pass.stored[side] = pass_new_side(&pass, engine->type);
     add_chunk_buffers(&pass);
+    if (config_has_experts(config))
+        add_mixtures(&pass, for_backward);
     return pass;
 }
 

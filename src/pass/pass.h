@@ -3,15 +3,16 @@
 #pragma once
 
 #include "cache/cells.h"
-#include "pass/engine.h"
+#include "pass/mixture.h"
 #include "pass/turn.h"
 #include "text/samples.h"
 
 // What a block leaves behind.
 typedef struct {
-    Matrix queries, attended; // [rows, heads * head size]
-    Matrix gated;             // if attention has gates: those, then `attended`
-    Matrix exact[SIDE_COUNT]; // f32 [rows, kv heads * head size], keys after RoPE
+    Matrix queries, attended;    // [rows, heads * head size]
+    Matrix gated;                // if attention has gates: those, then `attended`
+    Matrix exact[SIDE_COUNT];    // f32 [rows, kv heads * head size], keys after RoPE
+    Routing routing[BANK_COUNT]; // of all rows; the routed bank's has the router's logits and choices
     // These have a chunk's rows, unless a backward pass needs them.
     Matrix projected, delta_in, mlp_hidden;
     Matrix outputs[BRANCH_COUNT]; // if a norm follows them
@@ -35,9 +36,14 @@ typedef struct {
     Matrix stored[SIDE_COUNT];            // what attention reads of the keys and values
     Matrix embedded, normed, post_normed; // [chunk rows, width]
     Matrix result;                        // for pass_scratch: what a branch projects out
-    float *zeros, *ones;                  // [width], beside `post_normed`
+    Matrix shaped; // f32 [chunk rows, as `projected`], if that is clipped or has norms over all heads
     float *delta_state;
     void *delta_work;
+
+    int64_t expert_rows;  // that are routed at a time
+    Matrix expert_normed; // [expert rows, width]
+    Matrix wide_normed;   // f32 [chunk rows, width], for the routers
+    Mixture mixtures[BANK_COUNT];
 
     // For arms that need them; see storage.h.
     Matrix recent[SIDE_COUNT], transformed, decoded, one_head;

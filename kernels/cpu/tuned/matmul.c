@@ -39,9 +39,11 @@ Weights OF_PATH(pack_groups)(Device *device, const Matrix *parts, int part_count
     for (int64_t panel = 0; panel < groups * panels; panel++)
         for (int64_t first = 0; first < words; first += DEPTH)
             for (int col = 0; col < TILE_COLS; col++) {
-                int64_t output = MIN(panel % panels * TILE_COLS + col, weights.outputs - 1), depth = MIN(DEPTH, words - first);
+                int64_t output = MIN(panel % panels * TILE_COLS + col, weights.outputs - 1),
+                        depth = MIN(DEPTH, words - first);
                 uint32_t run[DEPTH];
-                stacked_row_to_words(run, parts + panel / panels * group_parts, output, first * PER_WORD, depth * PER_WORD, type);
+                stacked_row_to_words(run, parts + panel / panels * group_parts, output, first * PER_WORD,
+                                     depth * PER_WORD, type);
                 tile_set_column(packed + panel * words + first, col, run, depth);
             }
     return weights;
@@ -65,7 +67,8 @@ Weights OF_PATH(transpose)(Device *device, const Weights *weights) {
 #else
     typedef uint32_t Value;
 #endif
-    Weights turned = {.type = weights->type, .outputs = weights->inputs, .inputs = weights->outputs, .groups = weights->groups};
+    Weights turned = {
+        .type = weights->type, .outputs = weights->inputs, .inputs = weights->outputs, .groups = weights->groups};
     int64_t outputs = round_up(turned.outputs, TILE_COLS);
     const Value *from = weights->data;
     turned.group_bytes = outputs * turned.inputs * sizeof *from;
@@ -78,7 +81,8 @@ Weights OF_PATH(transpose)(Device *device, const Weights *weights) {
             // A square of either layout is a run of memory.
             int64_t group = start / outputs, left = start % outputs;
             Value *to_square = to + value_index(start, top, turned.inputs);
-            const Value *from_square = from + group * weights->group_bytes / sizeof *from + value_index(top, left, weights->inputs);
+            const Value *from_square =
+                from + group * weights->group_bytes / sizeof *from + value_index(top, left, weights->inputs);
             for (unsigned input = 0; input < MIN(TILE_COLS, turned.inputs - top); input++)
                 for (unsigned output = 0; output < TILE_COLS; output++)
                     to_square[value_index(output, input, 0)] =

@@ -5,7 +5,7 @@
 // The ops that multiply tiles.
 #define DECLARE_PRODUCTS(name)                                                                                         \
     Weights name(pack)(Device * device, const Matrix *parts, int part_count, NumberType type);                         \
-    Weights name(pack_groups)(Device * device, const Matrix *parts, int part_count, NumberType type, int groups); \
+    Weights name(pack_groups)(Device * device, const Matrix *parts, int part_count, NumberType type, int groups);      \
     Weights name(transpose)(Device * device, const Weights *weights);                                                  \
     void name(matmul)(Device * device, Matrix out, Matrix in, const Weights *weights, const float *bias,               \
                       bool accumulate);                                                                                \

@@ -161,8 +161,7 @@ static void head_dots(G_GNUC_UNUSED Device *device, float *out, Matrix a, Matrix
     PARALLEL_ROWS(a)
     for (int64_t row = 0; row < a.rows; row++)
         for (int64_t head = 0; head < heads; head++)
-            out[row * heads + head] =
-                (float)typed_dot(a, b, row, head * head_size, head_size);
+            out[row * heads + head] = (float)typed_dot(a, b, row, head * head_size, head_size);
 }
 
 void OF_PATH(install_rows)(Ops *ops) {
