@@ -34,6 +34,12 @@ def test_selftest_of_emulated_gpu(kvcal):
     assert_selftest_passes(kvcal.output("selftest", "--device", "cuda", env=kvcal.emulated_gpu), "cuda")
 
 
+@pytest.mark.release_only
+def test_selftest_of_emulated_hopper(kvcal):
+    env = kvcal.emulated_gpu | {"KVCAL_EMULATED_SM": "90", "KVCAL_CUDA_WGMMA": "1"}
+    assert_selftest_passes(kvcal.output("selftest", "--device", "cuda", env=env), "cuda")
+
+
 def assert_promise(result, exact):
     for name, arm in result.arms.items():
         assert arm["mean_kl"] == pytest.approx(exact.arms[name]["mean_kl"], rel=0.1, abs=2e-5), name

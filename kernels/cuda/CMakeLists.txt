@@ -23,15 +23,25 @@ if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cu)
-add_library(kvcal-cuda MODULE ${sources})
-# clang-tidy cannot read nvcc's flags; it sees these files as the emulator compiles them.
-set_target_properties(kvcal-cuda PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES "80-real;90"
-                      CUDA_RUNTIME_LIBRARY Static BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR} EXPORT_COMPILE_COMMANDS OFF)
-target_compile_options(kvcal-cuda PRIVATE -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror,-fopenmp)
-# The tiles are sized for this nvcc. With another, a spilled register is no reason to refuse the build.
-if(KVCAL_TESTS AND CMAKE_CUDA_COMPILER_VERSION MATCHES "^13\\.0\\.")
-  target_compile_options(kvcal-cuda PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+function(kvcal_cuda_library name kind folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cu)
+  add_library(${name} ${kind} ${sources})
+  # clang-tidy cannot read nvcc's flags; it sees these files as the emulator compiles them.
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON
+                        EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_options(${name} PRIVATE -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror,-fopenmp ${ARGN})
+  # The tiles are sized for this nvcc. With another, a spilled register is no reason to refuse the build.
+  if(KVCAL_TESTS AND CMAKE_CUDA_COMPILER_VERSION MATCHES "^13\\.0\\.")
+    target_compile_options(${name} PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+  endif()
+endfunction()
+
+kvcal_cuda_library(kvcal-cuda MODULE . -gencode=arch=compute_80,code=sm_80 -arch=sm_90)
+set_target_properties(kvcal-cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.5)
+  kvcal_cuda_library(kvcal_hopper OBJECT hopper -gencode=arch=compute_90a,code=sm_90a)
+  target_link_libraries(kvcal-cuda PRIVATE kvcal_hopper)
+  target_compile_definitions(kvcal-cuda PRIVATE KVCAL_HOPPER)
 endif()
 # A fused multiply-add could move a value across the boundary between two codes.
 set_source_files_properties(quantize.cu PROPERTIES COMPILE_OPTIONS --fmad=false)

@@ -1,7 +1,6 @@
 // Flash attention on tensor cores. Each warp owns some of a block's queries and keeps their output in registers. Values
 // load while the weights are computed, and the next keys while the values are mixed.
-#include "kernels/cuda/attention.cuh"
-#include "kernels/cuda/tile.cuh"
+#include "kernels/cuda/softmax.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
@@ -9,48 +8,6 @@ constexpr int WARPS = 4, THREADS = WARPS * WARP;
 template <int SIZE> struct Tiles {
     static constexpr int WARP_ROWS = SIZE <= 128 ? 32 : 16, ROWS = WARPS * WARP_ROWS, KEYS = 64;
     TileRow<SIZE> queries[ROWS], keys[KEYS], values[KEYS];
-};
-
-// The softmax of a lane's rows so far, in base 2. Each of a row's lanes sums only its own columns.
-template <int ROWS, int SIZE> struct Softmax {
-    using Mixed = Sums<ROWS, SIZE>;
-    Mixed mixed = {};
-    float max[Mixed::OWN_ROWS], sum[Mixed::OWN_ROWS] = {};
-
-    __device__ __forceinline__ Softmax() {
-        for (float &row_max : max)
-            row_max = LOWEST_SCORE;
-    }
-
-    // Turns scores into weights, and brings what came before to their scale.
-    template <int KEYS> __device__ __forceinline__ void weigh(Sums<ROWS, KEYS> &scores, float scale) {
-        UNROLLED
-        for (int i = 0; i < Mixed::OWN_ROWS; i++) {
-            float top = scores.at(i, 0);
-            UNROLLED
-            for (int j = 1; j < scores.OWN_COLS; j++)
-                top = fmaxf(top, scores.at(i, j));
-            top = fmaxf(max[i], lanes_reduce<Mixed::ROW_LANES>(top, Max()) * scale);
-            float shrink = fast_exp2(max[i] - top);
-            max[i] = top;
-            sum[i] *= shrink;
-            UNROLLED
-            for (int j = 0; j < Mixed::OWN_COLS; j++)
-                mixed.at(i, j) *= shrink;
-            UNROLLED
-            for (int j = 0; j < scores.OWN_COLS; j++)
-                sum[i] += scores.at(i, j) = fast_exp2(scores.at(i, j) * scale - top);
-        }
-    }
-
-    // Completes row i of `mixed`, and gives its log-sum-exp.
-    __device__ __forceinline__ float finish(int i) {
-        float total = lanes_reduce<Mixed::ROW_LANES>(sum[i], Sum()), share = __fdividef(1, total);
-        UNROLLED
-        for (int j = 0; j < Mixed::OWN_COLS; j++)
-            mixed.at(i, j) *= share;
-        return (max[i] + log2f(total)) * (1 / LOG2_E);
-    }
 };
 
 template <NumberType TYPE, int SIZE>
@@ -78,6 +35,7 @@ static __global__ void __launch_bounds__(THREADS, 2) attention_kernel(Attention 
             multiply_transposed<TYPE>(scores, tiles.queries + warp_row, tiles.keys);
             mask(scores, band, warp_row, key);
             softmax.weigh(scores, call.scale * LOG2_E);
+            softmax.rescale();
 
             wait_for_copies();
             __syncthreads(); // the values are here, and no warp still reads the keys
@@ -87,12 +45,7 @@ static __global__ void __launch_bounds__(THREADS, 2) attention_kernel(Attention 
         }
     }
 
-    UNROLLED
-    for (int i = 0; i < softmax.mixed.OWN_ROWS; i++) {
-        float log_sum_exp = softmax.finish(i);
-        if (softmax.mixed.col(0) == 0)
-            block.store_log_sum_exp(call, warp_row + softmax.mixed.row(i), log_sum_exp);
-    }
+    softmax.finish(call, block, warp_row);
     sums_store<TYPE>(block.part(call, call.out), warp_row, softmax.mixed, tiles.queries + warp_row);
 }
 
@@ -109,6 +62,10 @@ void gpu_attention(Device *device, const Attention *call) {
         return;
     if (call->queries.type == TYPE_F32)
         gpu_attention_f32(gpu, *call);
+#ifdef KVCAL_HOPPER
+    else if (gpu.uses_wgmma && call->head_size > 32)
+        gpu_attention_hopper(gpu, *call);
+#endif
     else
         with_padded_size(call->head_size, [&](auto size) { launch_attention<decltype(size)::value>(gpu, *call); });
 }

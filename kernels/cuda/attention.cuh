@@ -13,6 +13,7 @@ static inline bool require_attention(Gpu &gpu, const char *op, const Attention &
 }
 
 void gpu_attention_f32(Gpu &gpu, const Attention &call);
+void gpu_attention_hopper(Gpu &gpu, const Attention &call);
 void gpu_attention_backward_f32(Gpu &gpu, const Attention &call, const AttentionGradients &gradients);
 
 // Calls launch(a constant) with the size to which the tensor-core kernels pad a head.

@@ -1,5 +1,6 @@
 // Opens a GPU, and owns its one stream.
 #include <cstdio>
+#include <cstdlib>
 
 #include "kernels/cuda/gpu.cuh"
 
@@ -53,6 +54,8 @@ static bool choose_gpu(Gpu &gpu, int local_rank) {
     if (!CHECKED(gpu, cudaGetDeviceProperties, &properties, gpu.index))
         return false;
     snprintf(gpu.name, sizeof gpu.name, "cuda (%.100s)", properties.name);
+    const char *wanted = getenv("KVCAL_CUDA_WGMMA");
+    gpu.uses_wgmma = properties.major == 9 && wanted && strcmp(wanted, "1") == 0;
     if (properties.major < 8)
         snprintf(gpu.failure, sizeof gpu.failure, "%.100s is sm_%d%d, and the kernels need sm_80 (Ampere) or later",
                  properties.name, properties.major, properties.minor);

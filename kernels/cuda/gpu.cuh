@@ -27,6 +27,7 @@ struct MatmulPlan {
 
 struct Gpu : Device {
     int index;
+    bool uses_wgmma;
     cudaStream_t stream;
     cublasLtHandle_t blas;
     void *workspace; // WORKSPACE_BYTES for cuBLASLt

@@ -24,6 +24,16 @@ template <int ROWS, int COLS> struct Sums {
     static __device__ int col(int j) {
         return j / 2 * 8 + j % 2 + threadIdx.x % ROW_LANES * 2;
     }
+
+    // Rounds the 16 x 16 values from there on. Two pieces side by side already lie as a left operand must.
+    template <NumberType TYPE>
+    __device__ __forceinline__ void as_operand(uint32_t (&to)[4], int first_row, int first_col) const {
+        UNROLLED
+        for (int quarter = 0; quarter < 4; quarter++) {
+            const float *pair = &pieces[first_row / 16][first_col / 8 + quarter / 2][quarter % 2 * 2];
+            to[quarter] = round_pair<TYPE>(pair[0], pair[1]);
+        }
+    }
 };
 
 // The scores are a tile at (first_row, first_col). Sets to -inf those of each row that lie outside the columns from
@@ -96,7 +106,7 @@ __device__ __forceinline__ void multiply_transposed(Sums<ROWS, COLS> &sums, cons
     }
 }
 
-// sums += a b, with `a` rounded to TYPE. Two pieces of sums side by side already lie as a left operand must.
+// sums += a b, with `a` rounded to TYPE.
 template <NumberType TYPE, int ROWS, int COLS, int DEPTH>
 __device__ __forceinline__ void multiply(Sums<ROWS, COLS> &sums, const Sums<ROWS, DEPTH> &a, const TileRow<COLS> *b) {
     int lane = threadIdx.x % WARP;
@@ -105,10 +115,7 @@ __device__ __forceinline__ void multiply(Sums<ROWS, COLS> &sums, const Sums<ROWS
         uint32_t left[ROWS / 16][4], right[4];
         UNROLLED
         for (int m = 0; m < ROWS / 16; m++)
-            for (int quarter = 0; quarter < 4; quarter++) {
-                const float *pair = &a.pieces[m][k / 8 + quarter / 2][quarter % 2 * 2];
-                left[m][quarter] = round_pair<TYPE>(pair[0], pair[1]);
-            }
+            a.template as_operand<TYPE>(left[m], m * 16, k);
         UNROLLED
         for (int n = 0; n < COLS / 8; n += 2) {
             load_matrices<true>(right, &b[k + lane % 16].values[n * 8 + lane / 16 * 8]);

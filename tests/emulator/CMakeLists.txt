@@ -1,9 +1,10 @@
-# The real CUDA sources as C++, with include/ in place of the toolkit and of kernels/cuda/ptx.cuh.
+# The real CUDA sources as C++, with include/ in place of the toolkit and of both ptx.cuh.
 enable_language(CXX)
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu
+     ${PROJECT_SOURCE_DIR}/kernels/cuda/hopper/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
-add_library(kvcal_emulator OBJECT blas.cpp memory.cpp runtime.cpp threads.cpp warp.cpp)
+add_library(kvcal_emulator OBJECT blas.cpp hopper.cpp memory.cpp runtime.cpp threads.cpp warp.cpp)
 set_target_properties(kvcal_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(kvcal_emulator BEFORE PUBLIC include)
 target_compile_features(kvcal_emulator PUBLIC cxx_std_20)
@@ -12,6 +13,7 @@ target_link_options(kvcal_emulator PUBLIC ${sanitize})
 
 add_library(kvcal-cuda-emulated MODULE ${kernels})
 target_include_directories(kvcal-cuda-emulated BEFORE PRIVATE include)
-target_compile_options(kvcal-cuda-emulated PRIVATE -O1 -fopenmp)
+target_compile_definitions(kvcal-cuda-emulated PRIVATE KVCAL_HOPPER)
+target_compile_options(kvcal-cuda-emulated PRIVATE -O1 -fopenmp -Wno-psabi)
 target_link_libraries(kvcal-cuda-emulated PRIVATE kvcal_emulator)
 target_link_options(kvcal-cuda-emulated PRIVATE -fopenmp LINKER:--version-script=${PROJECT_SOURCE_DIR}/kernels/cuda/exports.map)

@@ -5,9 +5,9 @@
 
 namespace emulator {
 
-constexpr int WARP = 32;
+constexpr int WARP = 32, THREADS_MAX = 1024;
 constexpr int POISON = 0xFF; // a NaN in every type
-constexpr size_t SHARED_BYTES_MAX = 99 << 10;
+constexpr size_t SHARED_BYTES_MAX = 227 << 10, SM_86_SHARED_BYTES = 99 << 10;
 
 // runtime.cpp
 
@@ -33,5 +33,12 @@ bool is_pinned_memory(const void *start);
 void run_grid(const cudaLaunchConfig_t &config, const std::function<void()> &thread);
 void abandon_running_kernel();
 void check_shared_chunk(const void *chunk); // of 16 bytes
+
+// Other threads run meanwhile.
+void wait_until(const std::function<bool()> &condition);
+
+// hopper.cpp
+
+void check_block_is_idle();
 
 } // namespace emulator

@@ -147,7 +147,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t emulator::allow_shared_bytes(const void *kernel, int bytes) {
-    if ((size_t)bytes > SHARED_BYTES_MAX)
+    if ((size_t)bytes > (setting("KVCAL_EMULATED_SM", 86) == 90 ? SHARED_BYTES_MAX : SM_86_SHARED_BYTES))
         return cudaErrorInvalidValue;
     allowed_shared_bytes[kernel] = bytes;
     return cudaSuccess;

@@ -2,6 +2,7 @@
 // threads get as far ahead of each other as they legally can. The order flips from block to block.
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <utility>
 #include <vector>
 
 #include "kernels/cuda/ptx.cuh"
@@ -14,13 +15,13 @@ char *emulator::shared_start;
 
 namespace {
 
-constexpr int THREADS_MAX = 1024;
 constexpr size_t COPY_BYTES = 16;
 
-// Why a thread has stopped. With neither, it has ended.
+// Why a thread has stopped. With none of these, it has ended.
 struct Stop {
     WarpInstruction *instruction;
     int barrier_line;
+    const std::function<bool()> *until;
     bool operator==(const Stop &) const = default;
 };
 
@@ -33,11 +34,12 @@ struct Fiber {
     void *context[5];
     Fiber *next; // to run when this one stops
     Stop stop;
+    bool is_released; // from an instruction or a barrier
     std::vector<Copy> copies;
 };
 
 Fiber fibers[THREADS_MAX + 1], *const scheduler = &fibers[THREADS_MAX], *running = scheduler;
-void *operands_of_lanes[WARP];
+void *operands_of_lanes[THREADS_MAX / WARP][WARP];
 unsigned fiber_count;
 char *shared_end;
 const std::function<void()> *kernel;
@@ -101,43 +103,81 @@ void emulator::abandon_running_kernel() {
 }
 
 void emulator::warp_execute(WarpInstruction *instruction, void *operands) {
-    operands_of_lanes[threadIdx.x % WARP] = operands;
-    stop_for({instruction, 0});
+    operands_of_lanes[threadIdx.x / WARP][threadIdx.x % WARP] = operands;
+    stop_for({instruction, 0, nullptr});
 }
 
 void emulator::block_barrier(int line) {
-    stop_for({nullptr, line});
+    stop_for({nullptr, line, nullptr});
 }
 
-// Until it reaches a barrier or its end.
-static void run_warp(Fiber *lanes) {
+void emulator::wait_until(const std::function<bool()> &condition) {
+    if (!condition())
+        stop_for({nullptr, 0, &condition});
+}
+
+static void release(Fiber *first, unsigned count) {
+    for (Fiber *fiber = first; fiber < first + count; fiber++)
+        fiber->is_released = true;
+}
+
+static bool any_waits(const Fiber *first, unsigned count) {
+    return std::any_of(first, first + count, [](const Fiber &fiber) { return fiber.stop.until; });
+}
+
+// False if no lane could run.
+static bool run_lanes(Fiber *lanes) {
     Fiber *first = scheduler;
     for (int i = 0; i < WARP; i++) {
         Fiber *lane = &lanes[backwards ? i : WARP - 1 - i];
-        lane->next = first;
-        first = lane;
+        if (std::exchange(lane->is_released, false) || (lane->stop.until && (*lane->stop.until)()))
+            lane->next = std::exchange(first, lane);
     }
-    while (fault_status() == cudaSuccess) {
+    if (first != scheduler)
         switch_to(first);
+    return first != scheduler;
+}
+
+// Until it reaches a barrier or its end, or waits for other warps. False if it could not run at all.
+static bool run_warp(Fiber *lanes) {
+    bool has_run = false;
+    for (; fault_status() == cudaSuccess && run_lanes(lanes); has_run = true) {
         Stop stop = lanes[0].stop;
+        if (any_waits(lanes, WARP))
+            continue;
         if (!std::all_of(lanes, lanes + WARP, [&](const Fiber &lane) { return lane.stop == stop; }))
             fault("the lanes of a warp wait at different instructions");
-        if (!stop.instruction || fault_status() != cudaSuccess)
-            return;
-        stop.instruction(operands_of_lanes);
+        if (stop.instruction && fault_status() == cudaSuccess) {
+            threadIdx.x = lanes - fibers;
+            stop.instruction(operands_of_lanes[threadIdx.x / WARP]);
+            release(lanes, WARP);
+        }
     }
+    return has_run;
+}
+
+// To the next __syncthreads, or the end.
+static void run_warps() {
+    release(fibers, blockDim.x);
+    do {
+        bool some_ran = false;
+        for (unsigned first = 0; first < blockDim.x; first += WARP)
+            some_ran |= run_warp(&fibers[backwards ? blockDim.x - WARP - first : first]);
+        if (!some_ran)
+            return fault("the threads of a block wait for each other for ever");
+    } while (any_waits(fibers, blockDim.x));
+    for (unsigned first = 0; first < blockDim.x; first += WARP)
+        if (fibers[first].stop != fibers[0].stop)
+            fault("the warps of a block wait at different barriers");
 }
 
 static void run_block() {
     memset(shared_start, POISON, shared_end - shared_start);
     backwards = !backwards;
-    do {
-        for (unsigned first = 0; first < blockDim.x; first += WARP)
-            run_warp(&fibers[backwards ? blockDim.x - WARP - first : first]);
-        for (unsigned first = 0; first < blockDim.x; first += WARP)
-            if (fibers[first].stop != fibers[0].stop)
-                fault("the warps of a block wait at different barriers");
-    } while (fibers[0].stop.barrier_line && fault_status() == cudaSuccess);
+    do
+        run_warps();
+    while (fibers[0].stop.barrier_line && fault_status() == cudaSuccess);
+    check_block_is_idle();
 }
 
 void emulator::run_grid(const cudaLaunchConfig_t &config, const std::function<void()> &thread) {

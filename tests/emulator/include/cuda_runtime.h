@@ -78,6 +78,9 @@ void check_argument(const Attention &call);
 void check_argument(const AttentionGradients &gradients);
 inline void check_argument(int64_t) {
 }
+// Tensor maps, which were checked when they were made.
+template <typename Maps> std::enable_if_t<alignof(Maps) == 64> check_argument(const Maps &) {
+}
 
 void check_alignment(const void *address, size_t bytes);
 
@@ -117,6 +120,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
 
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
@@ -172,6 +176,10 @@ template <typename T> T __shfl_xor_sync(unsigned lanes, T value, int step) {
     bits = emulator::shuffle_xor(lanes, bits, step);
     memcpy(&value, &bits, sizeof value);
     return value;
+}
+
+template <typename T> T __shfl_sync(unsigned lanes, T value, int from) {
+    return __shfl_xor_sync(lanes, value, (int)threadIdx.x % 32 ^ from);
 }
 
 // NOLINTEND(bugprone-reserved-identifier)
