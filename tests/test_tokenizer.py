@@ -1,5 +1,6 @@
 """The tokenizer against the `tokenizers` library."""
 
+import base64
 import json
 import random
 import resource
@@ -13,9 +14,11 @@ from conftest import ROOT
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN3_5_WORDS
 
 SAMPLE = (ROOT / "data/sample.txt").read_text(encoding="utf-8")
+T5 = "google-t5/t5-small"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 SPECIALS = ["<unk>", "<s>", "</s>"]
 LLAMA3_WORDS = (
@@ -62,6 +65,17 @@ def run(build, path, mode, requests=()):
     return subprocess.run([build / "tool-tokenizer", path, mode], input=records, capture_output=True, timeout=60)
 
 
+def ask(build, path, mode, requests):
+    result = run(build, path, mode, requests)
+    assert result.returncode == 0, result.stderr.decode()
+    rest, replies = memoryview(result.stdout), []
+    while rest:
+        end = 4 + rest[:4].cast("I")[0]
+        replies.append(bytes(rest[4:end]).decode() if mode == "decode" else rest[4:end].cast("i").tolist())
+        rest = rest[end:]
+    return replies
+
+
 class Subject:
     """One tokenizer.json, opened by kvcal and by the library."""
 
@@ -72,14 +86,7 @@ class Subject:
         self.oracle.no_padding()
 
     def ask(self, mode, requests):
-        result = run(self.build, self.path, mode, requests)
-        assert result.returncode == 0, result.stderr.decode()
-        rest, replies = memoryview(result.stdout), []
-        while rest:
-            end = 4 + rest[:4].cast("I")[0]
-            replies.append(bytes(rest[4:end]).decode() if mode == "decode" else rest[4:end].cast("i").tolist())
-            rest = rest[end:]
-        return replies
+        return ask(self.build, self.path, mode, requests)
 
     def check_encoding(self, texts, template=False):
         found = self.ask("template" if template else "encode", [text.encode() for text in texts])
@@ -197,6 +204,8 @@ STYLES = {
     "strip": lambda: metaspace("first", normalizer=normalizers.Strip()),
     "collapse": lambda: metaspace("first", normalizer=normalizers.Replace(Regex(r"\s{2,}"), "-")),
     "smollm2": lambda: published("HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "t5": lambda: published(T5),
+    "t5-resaved": lambda: AutoTokenizer.from_pretrained(T5).backend_tokenizer,
     "pythia": lambda: published("EleutherAI/pythia-160m"),
 }
 
@@ -236,6 +245,40 @@ def test_characters_outside_the_vocabulary(subject, fuse_unk, unk_token, byte_fa
     options = {"fuse_unk": fuse_unk, "byte_fallback": byte_fallback} | ({"unk_token": unk_token} if unk_token else {})
     model = models.BPE({token: index for index, token in enumerate(tokens)}, merges, **options)
     subject(Tokenizer(model)).check(mixtures(list("abéèx")))
+
+
+def test_t5s_own_file(build):
+    """It names no model type, and its scores decide ties in their last bit."""
+    runs = [character * count for character in "0123456789.-_aeloxA" for count in range(2, 24)]
+    Subject(build, hf_hub_download(T5, "tokenizer.json")).check([SAMPLE, "<extra_id_7> a</s>", *runs, *mixtures()])
+
+
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_unigram_ties_and_unknown_characters(subject, byte_fallback):
+    scores = {"a": -1, "<unk>": 0, "b": -2.5, "ab": -3.5, "ba": -3.5, "aa": -2, "xé": -1e1, "<0xC3>": 0, "<0xA9>": 0}
+    model = models.Unigram(list(scores.items()), 1, byte_fallback)
+    subject(Tokenizer(model)).check(mixtures([*"aabéèx", "<unk>"]))
+
+
+def test_precompiled_on_every_character(subject):
+    normalizer = published(T5).normalizer
+    short = [character for character in CHARACTERS if character <= "\uffff"]
+    pairs = ["".join(f"{first}{character}|" for character in short) for first in ["ª", "e", "\x01"]]
+    pairs += ["".join(f"{character}{last}|" for character in short) for last in ["\u0301", "ª"]]
+    texts = [text[start : start + 600] for text in ["".join(CHARACTERS), *pairs] for start in range(0, len(text), 600)]
+    subject(revealing(normalizer=normalizer)).check_encoding(texts + mixtures())
+
+
+def test_a_damaged_character_map_never_crashes(build, write):
+    content = small_file()
+    table = base64.b64decode(json.loads(published(T5).to_str())["normalizer"]["precompiled_charsmap"])
+    generator = random.Random(3)
+    for _ in range(20):
+        mutant = bytearray(table)
+        for place in generator.choices(range(4, int.from_bytes(table[:4], "little")), k=20_000):
+            mutant[place] = generator.randrange(256)
+        content["normalizer"] = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(mutant).decode()}
+        assert run(build, write(content), "encode", ["".join(CHARACTERS[:0x3400]).encode()]).returncode == 0
 
 
 @pytest.mark.parametrize("behavior", ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"])
@@ -281,7 +324,7 @@ def test_normalization_of_every_character(subject, form):
     subject(revealing(normalizer=getattr(normalizers, form)())).check_encoding(texts + mixtures())
 
 
-@pytest.mark.parametrize("style", ["qwen", "tekken", "mistral-first", "pythia"])
+@pytest.mark.parametrize("style", ["qwen", "tekken", "mistral-first", "pythia", "t5"])
 def test_long_runs_take_linear_time(subject, style):
     tokenizer = subject(STYLES[style]())
     units = ["a", "A", " ", "\n", " \t", "7", "the", "語", "\u0301\u0323"]
@@ -342,7 +385,12 @@ def refusal(result, path):
     ("key", "value", "named"),
     [
         ("version", "2.0", "version 2.0"),
-        ("model", {"type": "Unigram", "vocab": [["a", 0.0]]}, "Unigram"),
+        ("model", {"type": "WordPiece"}, "WordPiece"),
+        ("model", {"type": "Unigram"}, "tokens and scores"),
+        ("model", {"type": "Unigram", "vocab": [["a", 0.0]]}, "unk_id"),
+        ("model", {"type": "Unigram", "vocab": [["a", 0.0]], "unk_id": 1}, "unk_id"),
+        ("model", {"type": "Unigram", "vocab": [["a", "b"]]}, "a score"),
+        ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "/////wAA"}, "precompiled_charsmap"),
         ("model", {"dropout": 0.1}, "dropout"),
         ("model", {"end_of_word_suffix": "</w>"}, "end_of_word_suffix"),
         ("model", {"continuing_subword_prefix": "##"}, "continuing_subword_prefix"),

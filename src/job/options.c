@@ -39,9 +39,9 @@ enum { SOURCES = 1, WINDOWS, BUDGETS, SAMPLES };
 const Option option_table[] = {
     {OPTION("folder", PATH, folder, READERS, "DIR", NULL), .help = "the result folder that is read; the same as DIR"},
     {OPTION("model", MODEL, model, TEXT, "NAME", "HuggingFaceTB/SmolLM2-135M-Instruct"),
-     .help = "a folder, or a hub name with optional @revision"},
+     .help = "a folder, or a hub name or short name with optional @revision"},
     {OPTION("tokenizer", MODEL, tokenizer, TEXT, "NAME", NULL),
-     .help = "a tokenizer.json, folder or hub name to use instead of the model's"},
+     .help = "a tokenizer file, folder or hub name to use instead of the model's"},
     {OPTION("weights", CHOICE, weights, RUNS, "native|nf4|nf4_double", "native"),
      .help = "the linear layers as stored, or rounded as bitsandbytes' 4-bit NF4, without or with double quantization"},
     {OPTION("rope-scaling", TEXT, rope_scaling, RUNS, "KIND:F", NULL),

@@ -61,7 +61,8 @@ static bool read_tokens(AddedTokens *added, json_t *list, const Vocabulary *voca
             return false;
         if (!content.size)
             continue;
-        token.id = vocabulary_find(vocabulary, content);
+        json_t *fixed = json_object_get(json_array_get(list, i), FIXED_ID);
+        token.id = fixed ? CLAMP(json_integer_value(fixed), 0, MAX_ID) : vocabulary_find(vocabulary, content);
         if (token.id == NO_TOKEN) {
             if (!json_object_getn(new_ids, content.data, content.size))
                 json_object_setn_new(new_ids, content.data, content.size,

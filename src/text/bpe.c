@@ -3,7 +3,7 @@
 enum { SHORT_CHARACTERS = 0x800, JOINT_BITS = 20, CACHED_SYMBOLS = 15, MAX_CACHE_BITS = 15 };
 
 typedef struct {
-    int32_t left, right;
+    int32_t left, right, token;
     uint32_t rank; // from 1; 0 marks a free slot
 } Merge;
 
@@ -15,7 +15,7 @@ struct Bpe {
     const Vocabulary *vocabulary;
     Merge *merges; // [1 << merge_bits], open addressing
     int merge_bits;
-    int32_t *merged; // [rank]: the token that a merge makes
+    int32_t *merged; // [rank]: the token that the last merge of that rank makes
     Ends *ends;      // [id]: the token's outer characters
     // A bit for each pair of characters, hashed, that some merge brings together. Between any other pair a word can be
     // cut without changing its tokens, so a text that is one word still falls into short runs, which repeat.
@@ -58,11 +58,7 @@ static bool read_options(Bpe *bpe, json_t *model, GError **error) {
                                          : NULL;
     if (refused)
         return fail_input(error, "BPE with %s is not supported", refused);
-    for (int byte = 0; byte < 256; byte++) {
-        char name[8];
-        Span text = {name, g_snprintf(name, sizeof name, "<0x%02X>", byte)};
-        bpe->byte_ids[byte] = byte_fallback ? vocabulary_find(bpe->vocabulary, text) : NO_TOKEN;
-    }
+    vocabulary_find_bytes(bpe->byte_ids, bpe->vocabulary, byte_fallback);
     bpe->unknown = unknown.data ? vocabulary_find(bpe->vocabulary, unknown) : NO_TOKEN;
     return !unknown.size || bpe->unknown != NO_TOKEN ||
            fail_input(error, "the unk_token '%s' is not in the vocab", unknown.data);
@@ -84,10 +80,11 @@ static void index_characters(Bpe *bpe) {
 static bool index_merges(Bpe *bpe, const GArray *rules, GError **error) {
     bpe->merge_bits = g_bit_storage(rules->len + rules->len / 2);
     bpe->merges = g_new0(Merge, (size_t)1 << bpe->merge_bits);
-    bpe->merged = g_new0(int32_t, rules->len + 1);
+    bpe->merged = g_new0(int32_t, MAX(rules->len, (guint)bpe->vocabulary->count) + 1);
     g_autoptr(GString) joined = g_string_new(NULL);
-    for (uint32_t rank = 1; rank <= rules->len; rank++) {
-        MergeRule rule = g_array_index(rules, MergeRule, rank - 1);
+    for (guint i = 0; i < rules->len; i++) {
+        MergeRule rule = g_array_index(rules, MergeRule, i);
+        uint32_t rank = rule.rank;
         span_append(g_string_truncate(joined, 0), rule.left);
         span_append(joined, rule.right);
         int32_t left = vocabulary_find(bpe->vocabulary, rule.left),
@@ -95,7 +92,7 @@ static bool index_merges(Bpe *bpe, const GArray *rules, GError **error) {
         bpe->merged[rank] = vocabulary_find(bpe->vocabulary, span_of(joined));
         if (left == NO_TOKEN || right == NO_TOKEN || bpe->merged[rank] == NO_TOKEN)
             return fail_input(error, "merge %u needs a token that is not in the vocab", rank);
-        *find_merge(bpe, left, right) = (Merge){left, right, rank};
+        *find_merge(bpe, left, right) = (Merge){left, right, bpe->merged[rank], rank};
         size_t bit = joint_bit(bpe, left, right);
         bpe->joints[bit / 8] |= 1 << bit % 8;
     }
@@ -103,7 +100,7 @@ static bool index_merges(Bpe *bpe, const GArray *rules, GError **error) {
 }
 
 static bool build(Bpe *bpe, Vocabulary *vocabulary, const TokenizerFile *file, GError **error) {
-    if (!file->entries || !file->merges)
+    if (!file->entries || file->scores || !file->merges)
         return fail_input(error, "a BPE model needs a vocab object and a list of merges");
     bpe->vocabulary = vocabulary;
     if (!vocabulary_build(vocabulary, file->entries, error) ||
@@ -164,15 +161,15 @@ void bpe_encoder_free(BpeEncoder *encoder) {
     g_free(encoder);
 }
 
-// Of the symbol at `position` and the next; 0 if they do not merge.
-static uint32_t pair_rank(const BpeEncoder *encoder, int32_t position) {
+// Of the symbol at `position` and the next; its rank is 0 if they do not merge.
+static Merge pair_merge(const BpeEncoder *encoder, int32_t position) {
     if (position < 0 || encoder->symbols[position] == NO_TOKEN || encoder->links[position].next == encoder->count)
-        return 0;
-    return find_merge(encoder->bpe, encoder->symbols[position], encoder->symbols[encoder->links[position].next])->rank;
+        return (Merge){0};
+    return *find_merge(encoder->bpe, encoder->symbols[position], encoder->symbols[encoder->links[position].next]);
 }
 
 static void push_pair(BpeEncoder *encoder, int32_t position) {
-    uint64_t rank = pair_rank(encoder, position);
+    uint64_t rank = pair_merge(encoder, position).rank;
     if (!rank)
         return;
     uint64_t *heap = encoder->heap, pair = rank << 32 | position;
@@ -205,11 +202,12 @@ static int32_t merge_run(BpeEncoder *encoder) {
     }
     while (encoder->heap_size) {
         uint64_t pair = pop_pair(encoder);
-        int32_t at = pair & UINT32_MAX, token = encoder->bpe->merged[pair >> 32];
-        uint32_t rank = pair_rank(encoder, at);
-        if (!rank || encoder->bpe->merged[rank] != token) // another merge got to one of the two first
+        int32_t at = pair & UINT32_MAX;
+        Merge merge = pair_merge(encoder, at);
+        // Another merge may have got to one of the two first.
+        if (!merge.rank || (merge.rank != pair >> 32 && merge.token != encoder->bpe->merged[pair >> 32]))
             continue;
-        symbols[at] = token;
+        symbols[at] = merge.token;
         symbols[links[at].next] = NO_TOKEN;
         links[at].next = links[links[at].next].next;
         if (links[at].next < count)

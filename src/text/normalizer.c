@@ -1,12 +1,14 @@
 #include "text/normalizer.h"
 
+#include "text/character_map.h"
 #include "text/tokenizer_file.h"
 
 typedef struct {
-    enum { UNICODE_FORM, PREPEND, REPLACE, STRIP } kind;
+    enum { UNICODE_FORM, PREPEND, REPLACE, STRIP, PRECOMPILED } kind;
     bool compose, compatibility;
     Span content;
     Pattern *pattern;
+    CharacterMap *map;
     int left, right;
 } Step;
 
@@ -35,6 +37,11 @@ static bool add_step(void *stage, json_t *json, const char *type, GError **error
         step->kind = STRIP;
         return fields_read(json, type, error, "{s:b, s:b}", "strip_left", &step->left, "strip_right", &step->right);
     }
+    if (g_str_equal(type, "Precompiled")) {
+        *step =
+            (Step){PRECOMPILED, .map = character_map_read(json_member_text(json, "precompiled_charsmap", ""), error)};
+        return step->map != NULL;
+    }
     return fail_input(error, "the normalizer %s is not supported", type);
 }
 
@@ -46,8 +53,10 @@ Normalizer *normalizer_read(json_t *root, GError **error) {
 }
 
 void normalizer_free(Normalizer *normalizer) {
-    for (int i = 0; i < normalizer->count; i++)
+    for (int i = 0; i < normalizer->count; i++) {
         pattern_free(normalizer->steps[i].pattern);
+        g_clear_pointer(&normalizer->steps[i].map, character_map_free);
+    }
     g_free(normalizer);
 }
 
@@ -70,6 +79,9 @@ static void apply_step(GString *out, const Step *step, Matcher *matcher, Span te
     case REPLACE:
         *leads = *leads && !replaces_start(step, matcher, text);
         pattern_replace(out, step->pattern, matcher, text, step->content);
+        break;
+    case PRECOMPILED:
+        character_map_apply(out, step->map, text);
         break;
     case STRIP:
         text.size -= step->right ? span_trailing_space(text) : 0;

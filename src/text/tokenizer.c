@@ -2,10 +2,13 @@
 #include "text/tokenizer.h"
 
 #include "base/file.h"
+#include "hub/hub.h"
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/decoder.h"
+#include "text/other_files.h"
 #include "text/pretokenizer.h"
+#include "text/unigram.h"
 
 enum { MAX_TEXT_BYTES = 1 << 30 }; // token counts stay within 32 bits
 
@@ -13,7 +16,8 @@ struct Tokenizer {
     char *path;
     json_t *root; // the stages borrow from it
     Vocabulary vocabulary;
-    Bpe *bpe;
+    Bpe *bpe; // or
+    Unigram *unigram;
     Normalizer *normalizer;
     Pretokenizer *pretokenizer;
     AddedTokens *added;
@@ -76,16 +80,42 @@ static bool read_model(Tokenizer *tokenizer, const TokenizerFile *file, GError *
     if (!model)
         return fail_input(error, "it has no model");
     // Old files do not name the type.
-    const char *type = json_member_text(model, "type", file->merges ? "BPE" : "without merges");
+    const char *type = json_member_text(model, "type",
+                                        file->merges   ? "BPE"
+                                        : file->scores ? "Unigram"
+                                                       : "without merges");
+    if (g_str_equal(type, "Unigram")) {
+        tokenizer->unigram = unigram_read(&tokenizer->vocabulary, file, error);
+        return tokenizer->unigram != NULL;
+    }
     if (!g_str_equal(type, "BPE"))
         return fail_input(error, "the tokenizer model %s is not supported", type);
     tokenizer->bpe = bpe_read(&tokenizer->vocabulary, file, error);
     return tokenizer->bpe != NULL;
 }
 
+// The path's ending tells the format.
+static bool parse_file(TokenizerFile *file, const char *path, GError **error) {
+    size_t size = g_bytes_get_size(file->bytes);
+    if (!size || size > INT_MAX) // Jansson counts positions in an int
+        return fail_input(error, "the file is %s", size ? "over 2 GiB" : "empty");
+    g_autofree char *name = g_path_get_basename(path), *folder = g_path_get_dirname(path);
+    if (g_str_has_suffix(name, ".tiktoken")) {
+        *strrchr(name, '.') = '\0';
+        return tiktoken_read(file, name, error);
+    }
+    if (!g_str_has_suffix(name, ".model"))
+        return tokenizer_file_parse(file, error);
+    g_autofree char *settings_path = g_build_filename(folder, HUB_TOKENIZER_SETTINGS, NULL);
+    if (!g_file_test(settings_path, G_FILE_TEST_EXISTS))
+        return sentencepiece_read(file, NULL, error);
+    g_autoptr(json_t) settings = json_file_read(settings_path, error);
+    return settings && sentencepiece_read(file, settings, error);
+}
+
 static bool read_stages(Tokenizer *tokenizer, GBytes *bytes, GError **error) {
-    g_auto(TokenizerFile) file = {0};
-    if (!tokenizer_file_parse(&file, bytes, error))
+    g_auto(TokenizerFile) file = tokenizer_file_new(bytes);
+    if (!parse_file(&file, tokenizer->path, error))
         return false;
     json_t *root = tokenizer->root = json_incref(file.root);
     const char *version = json_member_text(root, "version", "1.0");
@@ -117,6 +147,7 @@ void tokenizer_close(Tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     g_clear_pointer(&tokenizer->bpe, bpe_free);
+    g_clear_pointer(&tokenizer->unigram, unigram_free);
     g_clear_pointer(&tokenizer->normalizer, normalizer_free);
     g_clear_pointer(&tokenizer->pretokenizer, pretokenizer_free);
     g_clear_pointer(&tokenizer->added, added_tokens_free);
@@ -132,7 +163,8 @@ void tokenizer_close(Tokenizer *tokenizer) {
 typedef struct {
     const Tokenizer *tokenizer;
     Matcher *matcher;
-    BpeEncoder *model;
+    WordSink *sink;
+    void *model;
     GArray *ids;
 } Encoding;
 
@@ -143,7 +175,7 @@ static void encode_text(const Encoding *encoding, Span text, bool normalized, bo
     Span plain;
     for (int32_t id; added_tokens_next(tokenizer->added, encoding->matcher, &scan, &plain, &id); leads = false) {
         if (plain.size && normalized) {
-            pretokenizer_split(tokenizer->pretokenizer, encoding->matcher, plain, leads, bpe_encode_word,
+            pretokenizer_split(tokenizer->pretokenizer, encoding->matcher, plain, leads, encoding->sink,
                                encoding->model);
         } else if (plain.size) {
             g_autoptr(GString) rewritten = normalizer_apply(tokenizer->normalizer, encoding->matcher, plain, &leads);
@@ -163,10 +195,13 @@ GArray *tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t si
     }
     g_autoptr(GArray) ids = g_array_sized_new(false, false, sizeof(int32_t), size / 4 + 1);
     g_auto(Matcher) matcher = matcher_make(size);
-    g_autoptr(BpeEncoder) model = bpe_encoder_new(tokenizer->bpe, size, ids);
+    g_autoptr(BpeEncoder) bpe = tokenizer->bpe ? bpe_encoder_new(tokenizer->bpe, size, ids) : NULL;
+    g_autoptr(UnigramEncoder) unigram = bpe ? NULL : unigram_encoder_new(tokenizer->unigram, ids);
+    Encoding encoding = {tokenizer, &matcher, bpe ? bpe_encode_word : unigram_encode_word, bpe ? (void *)bpe : unigram,
+                         ids};
     if (with_template)
         g_array_append_vals(ids, tokenizer->prefix->data, tokenizer->prefix->len);
-    encode_text(&(Encoding){tokenizer, &matcher, model, ids}, whole, false, true);
+    encode_text(&encoding, whole, false, true);
     if (with_template)
         g_array_append_vals(ids, tokenizer->suffix->data, tokenizer->suffix->len);
     g_autoptr(GError) cause = NULL;

@@ -1,4 +1,5 @@
-// A Hugging Face tokenizer.json. Encoding and decoding leave the tokenizer unchanged.
+// A Hugging Face tokenizer.json, a SentencePiece .model or a .tiktoken file.
+// Encoding and decoding leave the tokenizer unchanged.
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,6 @@
 #include "text/tokenizer_file.h"
 
-enum { MAX_ID = 1 << 24 };
+#include <math.h>
 
 typedef struct {
     TokenizerFile *file;
@@ -95,9 +95,42 @@ static bool read_entry(Cursor *cursor, void *entries) {
     return (is_number && entry.id < MAX_ID) || fail_at(cursor, "a token id must be a whole number below 2^24");
 }
 
+// The library's JSON parser divides the digits by a power of ten, which rounds twice. That last bit decides ties.
+static bool read_score(Cursor *cursor, double *score) {
+    peek(cursor);
+    const char *at = cursor->at;
+    g_autoptr(json_t) value = read_value(cursor);
+    if (!json_is_number(value))
+        return value && fail_at(cursor, "a score must be a number");
+    uint64_t digits = 0;
+    int decimals = 0;
+    bool is_fraction = false;
+    for (at += *at == '-'; at < cursor->at && digits <= UINT64_MAX / 10 - 1 && *at != 'e' && *at != 'E'; at++) {
+        decimals += is_fraction;
+        is_fraction |= *at == '.';
+        digits = *at == '.' ? digits : digits * 10 + (*at - '0');
+    }
+    *score = json_number_value(value);
+    if (at == cursor->at)
+        *score = copysign((double)digits / pow(10, decimals), *score);
+    return true;
+}
+
+static bool read_scored_entry(Cursor *cursor, void *entries) {
+    VocabularyEntry entry = {.id = cursor->file->scores->len};
+    double score;
+    if (!expect(cursor, '[') || !read_string(cursor, &entry.text) || !expect(cursor, ',') ||
+        !read_score(cursor, &score) || !expect(cursor, ']'))
+        return false;
+    g_array_append_val(entries, entry);
+    g_array_append_val(cursor->file->scores, score);
+    return (utf8_is_valid(entry.text) || fail_at(cursor, "invalid UTF-8")) &&
+           (entry.id < MAX_ID || fail_at(cursor, "a token id must be below 2^24"));
+}
+
 // Either ["left", "right"] or "left right".
 static bool read_merge(Cursor *cursor, void *merges) {
-    MergeRule rule;
+    MergeRule rule = {.rank = cursor->file->merges->len + 1};
     if (take(cursor, '[')) {
         if (!read_string(cursor, &rule.left) || !expect(cursor, ',') || !read_string(cursor, &rule.right) ||
             !expect(cursor, ']'))
@@ -111,7 +144,8 @@ static bool read_merge(Cursor *cursor, void *merges) {
         const char *space = memchr(line.data, ' ', line.size);
         if (!space || space != memrchr(line.data, ' ', line.size))
             return fail_at(cursor, "a merge must be two tokens with one space between them");
-        rule = (MergeRule){{line.data, space - line.data}, span_slice(line, space + 1 - line.data, line.size)};
+        rule =
+            (MergeRule){{line.data, space - line.data}, span_slice(line, space + 1 - line.data, line.size), rule.rank};
     }
     g_array_append_val(merges, rule);
     return true;
@@ -129,11 +163,14 @@ static bool read_member(Cursor *cursor, void *object) {
         json_object_set(object, name, model);
         return read_items(cursor, "{}", read_member, model);
     }
-    if (in_model && g_str_equal(name, "vocab") && peek(cursor) == '{') {
+    if (in_model && g_str_equal(name, "vocab") && (peek(cursor) == '{' || peek(cursor) == '[')) {
         if (file->entries)
             return fail_at(cursor, "a second vocab");
         file->entries = g_array_new(false, false, sizeof(VocabularyEntry));
-        return read_items(cursor, "{}", read_entry, file->entries);
+        if (peek(cursor) == '{')
+            return read_items(cursor, "{}", read_entry, file->entries);
+        file->scores = g_array_new(false, false, sizeof(double));
+        return read_items(cursor, "[]", read_scored_entry, file->entries);
     }
     if (in_model && g_str_equal(name, "merges") && peek(cursor) == '[') {
         if (file->merges)
@@ -147,12 +184,13 @@ static bool read_member(Cursor *cursor, void *object) {
     return value != NULL;
 }
 
-bool tokenizer_file_parse(TokenizerFile *file, GBytes *bytes, GError **error) {
-    *file = (TokenizerFile){.root = json_object(), .bytes = g_bytes_ref(bytes), .unescaped = g_string_chunk_new(4096)};
+TokenizerFile tokenizer_file_new(GBytes *bytes) {
+    return (TokenizerFile){.root = json_object(), .bytes = g_bytes_ref(bytes), .unescaped = g_string_chunk_new(4096)};
+}
+
+bool tokenizer_file_parse(TokenizerFile *file, GError **error) {
     Span text;
-    text.data = g_bytes_get_data(bytes, &text.size);
-    if (!text.size || text.size > INT_MAX) // Jansson counts positions in an int
-        return fail_input(error, "the file is %s", text.size ? "over 2 GiB" : "empty");
+    text.data = g_bytes_get_data(file->bytes, &text.size);
     size_t mark = span_starts_with(text, SPAN("\uFEFF")) ? 3 : 0;
     Cursor cursor = {file, text.data, text.data + mark, text.data + text.size, error};
     if (!read_items(&cursor, "{}", read_member, file->root))
@@ -164,6 +202,7 @@ bool tokenizer_file_parse(TokenizerFile *file, GBytes *bytes, GError **error) {
 void tokenizer_file_clear(TokenizerFile *file) {
     g_clear_pointer(&file->root, json_decref);
     g_clear_pointer(&file->entries, g_array_unref);
+    g_clear_pointer(&file->scores, g_array_unref);
     g_clear_pointer(&file->merges, g_array_unref);
     g_clear_pointer(&file->bytes, g_bytes_unref);
     g_clear_pointer(&file->unescaped, g_string_chunk_free);

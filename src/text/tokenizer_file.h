@@ -4,6 +4,11 @@
 #include "base/json.h"
 #include "text/unicode.h"
 
+enum { MAX_ID = 1 << 24 };
+
+// A member of an added token that only kvcal's own readers set.
+#define FIXED_ID "kvcal_id"
+
 typedef struct {
     Span text;
     int32_t id;
@@ -11,18 +16,22 @@ typedef struct {
 
 typedef struct {
     Span left, right; // not checked to be UTF-8
+    uint32_t rank;    // from 1; the lowest merges first, and then the leftmost
 } MergeRule;
 
 typedef struct {
     json_t *root;            // all but the two lists; it and its "model" lack their null members
-    GArray *entries;         // VocabularyEntry; NULL unless model.vocab is an object
+    GArray *entries;         // VocabularyEntry; NULL unless model.vocab is an object or an array
+    GArray *scores;          // double, by id; NULL unless model.vocab is an array
     GArray *merges;          // MergeRule; NULL unless model.merges is an array
     GBytes *bytes;           // the spans point into this
     GStringChunk *unescaped; // or into this
 } TokenizerFile;
 
-// Clear the file even after a failure. Errors here and in the stages leave it to the caller to name the path.
-bool tokenizer_file_parse(TokenizerFile *file, GBytes *bytes, GError **error);
+TokenizerFile tokenizer_file_new(GBytes *bytes);
+
+// Errors here and in the stages leave it to the caller to name the path.
+bool tokenizer_file_parse(TokenizerFile *file, GError **error);
 void tokenizer_file_clear(TokenizerFile *file);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TokenizerFile, tokenizer_file_clear)
 

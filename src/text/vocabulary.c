@@ -59,3 +59,11 @@ int32_t vocabulary_find(const Vocabulary *vocabulary, Span text) {
     const struct VocabularySlot *slot = find_slot(vocabulary, text, hash_text(text));
     return slot->hash ? slot->id : NO_TOKEN;
 }
+
+void vocabulary_find_bytes(int32_t ids[256], const Vocabulary *vocabulary, bool wanted) {
+    for (int byte = 0; byte < 256; byte++) {
+        char name[8];
+        Span text = {name, g_snprintf(name, sizeof name, "<0x%02X>", byte)};
+        ids[byte] = wanted ? vocabulary_find(vocabulary, text) : NO_TOKEN;
+    }
+}

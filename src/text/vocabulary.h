@@ -16,9 +16,13 @@ typedef struct {
 // `entries` holds VocabularyEntry. Clear the vocabulary even after a failure.
 bool vocabulary_build(Vocabulary *vocabulary, const GArray *entries, GError **error);
 void vocabulary_clear(Vocabulary *vocabulary);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Vocabulary, vocabulary_clear)
 
 // Takes any bytes.
 int32_t vocabulary_find(const Vocabulary *vocabulary, Span text);
+
+// The tokens such as <0x0A>; all are NO_TOKEN unless `wanted`.
+void vocabulary_find_bytes(int32_t ids[256], const Vocabulary *vocabulary, bool wanted);
 
 // Takes any id.
 static inline Span vocabulary_text(const Vocabulary *vocabulary, int32_t id) {
