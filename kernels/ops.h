@@ -11,6 +11,7 @@
 
 #include "base/matrix.h"
 #include "kernels/math/activation.h"
+#include "kernels/math/attention_matrix.h"
 #include "kernels/math/delta.h"
 #include "kernels/math/format.h"
 #include "kernels/math/probe.h"
@@ -142,6 +143,7 @@ typedef struct {
     void (*activate)(Device *device, Matrix out, Matrix in, Activation activation);
     void (*quantize)(Device *device, const Quantize *call);
     void (*attention)(Device *device, const Attention *call);
+    void (*attention_matrix)(Device *device, const AttentionMatrix *call);
     // Adds the f32 logits of tokens from `first_token` on to each row's score, which starts afresh at token 0.
     // `reference` has the same shape and may be the same matrix. `scores` and `targets` are [rows].
     void (*score)(Device *device, Score *scores, Matrix logits, Matrix reference, const int32_t *targets,

@@ -155,6 +155,7 @@ void plain_install(Ops *ops) {
     ops->clip = clip;
     ops->quantize = plain_quantize;
     ops->attention = attention;
+    ops->attention_matrix = plain_attention_matrix;
     ops->score = score;
     ops->head_dots = head_dots;
     plain_install_backward(ops);

@@ -1,31 +1,10 @@
 // Attention in f32, with no tensor cores and no PTX. Eight lanes share a query: they score different keys of a tile,
 // then mix different columns of its values. The backward walk over keys swaps the roles.
+#include "kernels/cuda/f32_tiles.cuh"
 #include "kernels/cuda/walk.cuh"
 
-constexpr int TILE_ROWS = 32, QUERY_LANES = 8, F32_THREADS = TILE_ROWS * QUERY_LANES;
-constexpr int OWN_KEYS = TILE_ROWS / QUERY_LANES, COL_STEP = QUERY_LANES * QUAD, OWN_QUADS = HEAD_SIZE_MAX / COL_STEP;
-// Rows are an odd number of quads apart, or of floats for the weights, to spread them over the banks.
-constexpr int TILE_PADDING = QUAD, WEIGHT_STRIDE = TILE_ROWS + 1;
-
-// Rows past the end of `from` become zero.
-static __device__ void load_tile(Matrix tile, Matrix from, int first_row) {
-    int row = threadIdx.x / QUERY_LANES;
-    __syncthreads();
-    for (int col = threadIdx.x % QUERY_LANES * QUAD; col < tile.cols; col += COL_STEP)
-        store(tile, row, col, first_row + row < from.rows ? load<QUAD>(from, first_row + row, col) : Floats<QUAD>{});
-    __syncthreads();
-}
-
-static __device__ __forceinline__ Floats<OWN_KEYS> score_keys(Matrix queries, Matrix keys, int row, int lane) {
-    Floats<OWN_KEYS> scores = {};
-    for (int col = 0; col < queries.cols; col += QUAD) {
-        Floats<QUAD> q = load<QUAD>(queries, row, col);
-        UNROLLED
-        for (int n = 0; n < OWN_KEYS; n++)
-            scores[n] += dot(q, load<QUAD>(keys, lane + n * QUERY_LANES, col));
-    }
-    return scores;
-}
+constexpr int COL_STEP = QUERY_LANES * QUAD, OWN_QUADS = HEAD_SIZE_MAX / COL_STEP;
+constexpr int WEIGHT_STRIDE = TILE_ROWS + 1; // odd, to spread the rows over the banks
 
 // Calls visit(quad, col) for each of this lane's quads of a head.
 template <typename Visit>

@@ -21,6 +21,7 @@ void gpu_rope(Device *device, Matrix out, Matrix in, const Rope *rope);
 void gpu_activate(Device *device, Matrix out, Matrix in, Activation activation);
 void gpu_quantize(Device *device, const Quantize *call);
 void gpu_attention(Device *device, const Attention *call);
+void gpu_attention_matrix(Device *device, const AttentionMatrix *call);
 void gpu_score(Device *device, Score *scores, Matrix logits, Matrix reference, const int32_t *targets,
                int32_t first_token);
 void gpu_head_dots(Device *device, float *out, Matrix a, Matrix b, int head_size);

@@ -31,7 +31,9 @@ static void install(Device *device) {
 #ifdef PAIRS
     device->fastest_type = TYPE_BF16;
     install_delta_avx512(&device->ops);
+    device->ops.attention_matrix = attention_matrix_avx512;
 #else
+    device->ops.attention_matrix = OF_PATH(attention_matrix);
     OF_PATH(install_delta)(&device->ops);
 #endif
 }

@@ -19,7 +19,9 @@ DECLARE_PRODUCTS(OF_PATH);
 #define OF_AVX512(name) name##_avx512
 DECLARE_PRODUCTS(OF_AVX512);
 void install_delta_avx512(Ops *ops);
+void attention_matrix_avx512(Device *device, const AttentionMatrix *call);
 #else
+void OF_PATH(attention_matrix)(Device *device, const AttentionMatrix *call);
 void OF_PATH(install_delta)(Ops *ops);
 size_t OF_PATH(delta_backward_bytes)(const DeltaRule *rule, int64_t rows);
 void OF_PATH(delta_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);
