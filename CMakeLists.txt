@@ -26,7 +26,8 @@ find_library(OpenMP_gomp_LIBRARY NAMES libgomp.a gomp HINTS ${CMAKE_C_IMPLICIT_L
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(MPI REQUIRED COMPONENTS C)
 pkg_search_module(hdf5 REQUIRED IMPORTED_TARGET hdf5-openmpi hdf5)
-foreach(package glib-2.0 jansson yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash lapacke)
+foreach(package glib-2.0 jansson yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash lapacke
+                libisal zlib)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 
@@ -45,7 +46,7 @@ kvcal_folder(cache kvcal_model)
 kvcal_folder(pass kvcal_cache kvcal_text kvcal_kernels)
 kvcal_folder(analysis kvcal_pass PkgConfig::lapacke)
 kvcal_folder(cluster kvcal_kernels MPI::MPI_C)
-kvcal_folder(output kvcal_analysis kvcal_cluster PkgConfig::hdf5)
+kvcal_folder(output kvcal_analysis kvcal_cluster PkgConfig::hdf5 PkgConfig::libisal PkgConfig::zlib)
 kvcal_folder(job kvcal_text PkgConfig::yaml-0.1)
 kvcal_folder(commands kvcal_job kvcal_output PkgConfig::libxxhash)
 

@@ -9,7 +9,7 @@ build_needs=(
     mpicc:libopenmpi-dev mpirun:openmpi-bin hdf5-openmpi/h5pcc:libhdf5-openmpi-dev glib-2.0:libglib2.0-dev
     jansson:libjansson-dev yaml-0.1:libyaml-dev libpcre2-8:libpcre2-dev libutf8proc:libutf8proc-dev
     libcurl:libcurl4-openssl-dev libcrypto:libssl-dev libzip:libzip-dev libxxhash:libxxhash-dev
-    lapacke:liblapacke-dev
+    lapacke:liblapacke-dev libisal:libisal-dev zlib:zlib1g-dev
 )
 test_needs=(
     c++:g++ git:git cmocka:libcmocka-dev clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck

@@ -14,7 +14,7 @@ static const struct {
     [CALIBRATE] = {command_calibrate, true}, [EVALUATE] = {command_evaluate, true},
     [ALLOCATE] = {command_allocate, true},   [SELFTEST] = {command_selftest, true},
     [SHOW] = {command_show, false},          [TOKENIZE] = {command_tokenize, false},
-    [FETCH] = {command_fetch, false},
+    [EXTRACT] = {command_extract, true},     [FETCH] = {command_fetch, false},
 };
 
 static bool run_alone(Options *options, GError **error) {

@@ -99,6 +99,11 @@ def test_shipped_jobs_run_offline_after_fetch(kvcal, hub, llama, tmp_path, job):
     commit = hub.publish(model, llama)
     assert kvcal.output("fetch", job, env=env).strip().endswith(commit)
     hub.close()
+    if "command: extract" in job.read_text():
+        offline = kvcal.job(job, "--length", 200, env=env | {"HF_HUB_OFFLINE": "1"})
+        assert f"model_id: {model}\n" in (offline.folder / "metadata.txt").read_text()
+        assert offline.datasets["attention/weights"].shape == (3, 4, 200, 200)
+        return
     small = ["--context", 200, "--scored", 40, "--spans", 1]
     arm, flags = ("d6_rot", []) if "command: evaluate" in job.read_text() else ("plan", ["--length", 400])
     offline = kvcal.job(job, *small, *flags, env=env | {"HF_HUB_OFFLINE": "1"})

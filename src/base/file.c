@@ -1,7 +1,10 @@
 #include "base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <math.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 static bool check_readable(const char *path, GError **error) {
     struct stat status;
@@ -43,4 +46,13 @@ bool file_replace(const char *path, const void *content, size_t size, GError **e
 bool file_make_folder(const char *path, GError **error) {
     return g_mkdir_with_parents(path, 0777) == 0 ||
            fail_input(error, "cannot create the folder %s: %s", path, g_strerror(errno));
+}
+
+double file_system_room(const char *path) {
+    struct statvfs disk;
+    return statvfs(path, &disk) == 0 && disk.f_blocks ? (double)disk.f_bavail * (double)disk.f_frsize : INFINITY;
+}
+
+void file_start_writeback(int descriptor) {
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
 }

@@ -13,3 +13,9 @@ GBytes *file_read(const char *path, GError **error);
 bool file_replace(const char *path, const void *content, size_t size, GError **error);
 
 bool file_make_folder(const char *path, GError **error);
+
+// The bytes that this user can still write where `path` lies; infinite if its file system does not say.
+double file_system_room(const char *path);
+
+// Lets the disk work while the program goes on, so that a later fsync has little left to wait for.
+void file_start_writeback(int descriptor);

@@ -117,6 +117,44 @@ GBytes *cluster_gather(const void *bytes, size_t own_size, int root) {
     return g_bytes_new_take(all, total);
 }
 
+// Both sleep until the other is ready. After that they spin, as a transfer needs both to be awake.
+static void send_pieces(const GPtrArray *pieces) {
+    int count = pieces ? (int)pieces->len : 0;
+    MPI_Request request;
+    MPI_Issend(&count, 1, MPI_INT, 0, TAG_PIECES, MPI_COMM_WORLD, &request);
+    wait_asleep(&request);
+    for (int i = 0; i < count; i++) {
+        const GByteArray *piece = pieces->pdata[i];
+        MPI_Send(piece->data, (int)piece->len, MPI_BYTE, 0, TAG_PIECES, MPI_COMM_WORLD);
+    }
+}
+
+static GPtrArray *receive_pieces(int from) {
+    int count = 0;
+    MPI_Request request;
+    MPI_Irecv(&count, 1, MPI_INT, from, TAG_PIECES, MPI_COMM_WORLD, &request);
+    wait_asleep(&request);
+    GPtrArray *pieces = count ? g_ptr_array_new_with_free_func((GDestroyNotify)g_byte_array_unref) : NULL;
+    for (int i = 0, bytes; i < count; i++) {
+        MPI_Status status;
+        MPI_Probe(from, TAG_PIECES, MPI_COMM_WORLD, &status);
+        MPI_Get_count(&status, MPI_BYTE, &bytes);
+        GByteArray *piece = g_byte_array_set_size(g_byte_array_new(), bytes);
+        MPI_Recv(piece->data, bytes, MPI_BYTE, from, TAG_PIECES, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        g_ptr_array_add(pieces, piece);
+    }
+    return pieces;
+}
+
+GPtrArray *cluster_hand_in(GPtrArray *pieces, int from) {
+    if (rank == 0)
+        return from == 0 ? pieces : receive_pieces(from);
+    if (rank == from)
+        send_pieces(pieces);
+    g_clear_pointer(&pieces, g_ptr_array_unref);
+    return NULL;
+}
+
 void cluster_abort(const char *message) {
     fprintf(stderr, "kvcal: %s\n", message);
     fflush(NULL);

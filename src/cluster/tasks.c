@@ -6,7 +6,7 @@
 #include "cluster/cluster.h"
 #include "cluster/waiting.h"
 
-enum { TAG_ASK, TAG_TASK, NO_TASK = -1, PROGRESS_STEPS = 1000 };
+enum { NO_TASK = -1, PROGRESS_STEPS = 1000 };
 
 // Rank 0 only.
 static struct {

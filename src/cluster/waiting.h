@@ -3,6 +3,8 @@
 
 #include <mpi.h>
 
+enum { TAG_ASK, TAG_TASK, TAG_PIECES };
+
 void wait_asleep(MPI_Request *request);
 void broadcast(void *bytes, size_t size, int root);
 void reduce_everywhere(int *values, int count, MPI_Op op);

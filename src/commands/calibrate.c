@@ -1,4 +1,5 @@
 #include "commands/budget_options.h"
+#include "commands/choices.h"
 #include "commands/commands.h"
 #include "commands/sweeps.h"
 #include "commands/tuning.h"
@@ -12,37 +13,6 @@ typedef struct {
     Budget budget;
     bool exact_layers[LAYERS_MAX];
 } Calibration;
-
-static bool has_cached_layer(const ModelConfig *config, int first, int last) {
-    while (first < last && !config_layer_is_cached(config, first))
-        first++;
-    return config_layer_is_cached(config, first);
-}
-
-static bool fail_without_cache(const char *range, const ModelConfig *config, GError **error) {
-    g_autoptr(GString) cached = g_string_new(NULL);
-    for (int place = 0; place < config->cached_count; place++)
-        g_string_append_printf(cached, "%s%d", place ? "," : "", config->cached_layers[place]);
-    return fail_input(error, "--layers has \"%s\", but only these layers have a KV cache: %s", range, cached->str);
-}
-
-static bool read_layers(bool *chosen, const char *text, const ModelConfig *config, GError **error) {
-    int layers = config->layers;
-    memset(chosen, !text, layers * sizeof *chosen);
-    g_auto(GStrv) ranges = g_strsplit(text ? text : "", ",", -1);
-    for (char **range = ranges; *range; range++) {
-        g_auto(GStrv) ends = g_strsplit(g_strstrip(*range), "-", 2);
-        guint64 first, last;
-        if (!ends[0] || !g_ascii_string_to_unsigned(ends[0], 10, 0, layers - 1, &first, NULL) ||
-            !g_ascii_string_to_unsigned(ends[1] ? ends[1] : ends[0], 10, first, layers - 1, &last, NULL))
-            return fail_input(error, "--layers has \"%s\", but takes numbers and ranges from 0 to %d, as in 0,4-7",
-                              *range, layers - 1);
-        if (!has_cached_layer(config, (int)first, (int)last))
-            return fail_without_cache(*range, config, error);
-        memset(chosen + first, true, (last + 1 - first) * sizeof *chosen);
-    }
-    return true;
-}
 
 static GArray *read_formats(const Run *run, Results *results, GError **error) {
     g_autoptr(GArray) formats = format_list_parse(run->options->formats, error);
@@ -112,7 +82,7 @@ static bool prepare(void *context, Run *run, Results *results, G_GNUC_UNUSED GSt
     if (options->sinks + options->recent >= options->context + options->scored)
         return fail_input(error,
                           "--sinks and --recent cover a whole window, so nothing would be measured; raise --context");
-    return read_layers(calibration->exact_layers, options->layers, &run->inputs.config, error) &&
+    return choices_read_cached_layers(calibration->exact_layers, options->layers, &run->inputs.config, error) &&
            (calibration->budget.kind == BUDGET_KL || budget_check(&calibration->sweep, calibration->budget, error));
 }
 

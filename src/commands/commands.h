@@ -1,4 +1,4 @@
-// One function a command. The first four are collective, and fail on all ranks or none; the rest run on one rank.
+// One function a command. The first group is collective, and fails on all ranks or none; the rest run on one rank.
 #pragma once
 
 #include "job/options.h"
@@ -6,6 +6,7 @@
 bool command_calibrate(Options *options, GError **error);
 bool command_evaluate(Options *options, GError **error);
 bool command_allocate(Options *options, GError **error);
+bool command_extract(Options *options, GError **error);
 bool command_selftest(Options *options, GError **error);
 
 bool command_show(Options *options, GError **error);

@@ -14,6 +14,7 @@ Inputs inputs_new(void) {
 
 void inputs_clear(Inputs *inputs) {
     hub_model_clear(&inputs->model);
+    g_free(inputs->text);
     for (Set set = 0; set < SET_COUNT; set++)
         samples_clear(&inputs->sets[set]);
 }
@@ -62,8 +63,9 @@ static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelC
             return fail_input(error,
                               "the job needs %" G_GINT64_FORMAT
                               " positions, but the model was trained for %" G_GINT64_FORMAT
-                              "; lower --context or --length, or pass --rope-scaling or --allow-long",
-                              batch_length(all, sample) - unfed, config->rotary.longest);
+                              "; lower %s--length, or pass --rope-scaling or --allow-long",
+                              batch_length(all, sample) - unfed, config->rotary.longest,
+                              options->command == EXTRACT ? "" : "--context or ");
     return true;
 }
 
@@ -96,6 +98,12 @@ bool inputs_read(Inputs *inputs, Options *options, GError **error) {
                  inputs_read_config(inputs, options, error) &&
                  inputs_open_needed_tokenizer(&tokenizer, options, error) &&
                  splits_cut(inputs->sets, &source, &fit, tokenizer, &inputs->config, options, error);
+    if (ready && options->command == EXTRACT) {
+        const GArray *ids = inputs->sets[SET_SCORED].tokens;
+        if (tokenizer)
+            inputs->text = g_string_free(tokenizer_decode(tokenizer, (const int32_t *)ids->data, ids->len), FALSE);
+        return check_fits_model(&inputs->sets[SET_SCORED], 0, &inputs->config, options, error);
+    }
     // A window's last token is only predicted.
     for (Set set = 0; ready && set < SET_COUNT; set++)
         ready = check_fits_model(&inputs->sets[set], set != SET_FIT || !options->rows, &inputs->config, options, error);

@@ -9,6 +9,7 @@ typedef struct {
     HubModel model;
     ModelConfig config;
     Samples sets[SET_COUNT];
+    char *text; // for extract: its tokens decoded, if there is a tokenizer
 } Inputs;
 
 Inputs inputs_new(void);

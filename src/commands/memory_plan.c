@@ -14,6 +14,10 @@ static int64_t longest_sample(const Samples *samples) {
 
 static Workload workload_of(const Run *run) {
     const Samples *sets = run->inputs.sets;
+    if (run->is_one_pass)
+        return (Workload){.window = {.context = longest_sample(&sets[SET_SCORED])},
+                          .arms = arms_in(run->arms),
+                          .held_bytes = run->held_bytes};
     Set longest = longest_sample(&sets[SET_LONG]) > longest_sample(&sets[SET_SCORED]) ? SET_LONG : SET_SCORED;
     return (Workload){.window = window_of(&sets[longest], 0, run_scored(run, longest)),
                       .arms = arms_in(run->arms),
@@ -33,8 +37,8 @@ static bool refuse(const Run *run, const Engine *engine, MemoryPlan plan, const 
     return fail_input(error,
                       "windows of %" G_GINT64_FORMAT " tokens do not fit in %s: even one layer and one arm at a time "
                       "need %s of weights and %s of activations, and a rank has %s of %s; %s",
-                      window_length(window.context, window.scored), type_name(engine->type), weights, activations,
-                      memory, engine->device->name, cure);
+                      window.scored ? window_length(window.context, window.scored) : window.context,
+                      type_name(engine->type), weights, activations, memory, engine->device->name, cure);
 }
 
 static void announce(const Run *run, const Engine *engine, MemoryPlan plan) {

@@ -38,6 +38,15 @@ bool not_finite_in_fit_text(const Run *run, const char *what, GError **error) {
                                                 what, type_name(run->engine->type), cure(run));
 }
 
+bool not_finite_trace_back(const Run *run, Batch batch, int layer, GError **error) {
+    g_autoptr(GError) symptom = g_steal_pointer(error);
+    Fault fault;
+    if (fault_find(&fault, run->engine, batch, run->arms->pdata[0], NULL) && fault.layer != FAULT_NONE &&
+        fault.layer < layer)
+        return fail_at(run, fault, "of the text", error);
+    return fail_run(error, "%s; %s", symptom->message, cure(run));
+}
+
 bool check_finite(const Run *run, const TokenScore *scores, Window window, Arms arms, GError **error) {
     for (int i = 0; i < arms.count; i++)
         if (!scores_are_finite(scores + i * window.scored, window.scored))

@@ -60,7 +60,7 @@ static bool open_model(Run *run, GError **error) {
     return run->model != NULL;
 }
 
-static char *model_title(const Run *run) {
+char *run_model_title(const Run *run) {
     const char *name = run->options->model;
     return run->inputs.model.commit ? g_strndup(name, strcspn(name, "@")) : g_strdup(name);
 }
@@ -81,7 +81,7 @@ static bool prepare_on_leader(Run *run, Job job, Results *results, GString *stat
         return false;
     run->model_stamp = stamp_model(run);
     g_string_append(state, run->model_stamp);
-    g_autofree char *title = model_title(run);
+    g_autofree char *title = run_model_title(run);
     delivery_name(&run->folder, run->options, title, state);
     return (run->options->force || !job.extends || job.extends(&run->folder.is_extended, run, error)) &&
            folder_claim(&run->folder, run->options->force, error);
@@ -107,7 +107,7 @@ static bool prepare(Run *run, Job job, Results *results, GError **error) {
     if (run->options->rank_memory > 0)
         run->binding.memory = (size_t)fmin(run->options->rank_memory, 0x1p60);
     const ModelConfig *config = &run->inputs.config;
-    g_autofree char *title = model_title(run);
+    g_autofree char *title = run_model_title(run);
     log_say("%s: %s, %d cached layers x %d KV heads of size %d, on %d x %s with %d thread%s", title,
             config->family->model_type, config->cached_count, config->kv_heads, config->head_size, cluster_size(),
             run->binding.device->name, run->binding.threads, run->binding.threads == 1 ? "" : "s");
@@ -124,11 +124,11 @@ bool run_job(Options *options, Job job, GError **error) {
     if (!run.folder.finished) {
         if (!job.measure(job.context, &run, &results, error))
             return false;
-        g_autofree char *title = model_title(&run);
+        g_autofree char *title = run_model_title(&run);
         delivery_describe(&results, options, run.started,
-                          json_pack("{ss ss* ss ss ss sf sO}", "model", title, "revision", run.inputs.model.commit,
+                          json_pack("{ss ss* ss ss ss so sO}", "model", title, "revision", run.inputs.model.commit,
                                     "weights", options->weights, "device", run.binding.device->name, "precision",
-                                    type_name(run.precision), "floor_kl", run.floor_kl, "memory_plans",
+                                    type_name(run.precision), "floor_kl", json_figure(run.floor_kl), "memory_plans",
                                     run.memory_plans));
     }
     return delivery_finish(&run.folder, &results, error);

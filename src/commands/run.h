@@ -1,4 +1,4 @@
-// What `calibrate` and `evaluate` share: from options to a model on a device, and from results to a folder.
+// What the commands that run a model share: from options to a model on a device, and from results to a folder.
 #pragma once
 
 #include "analysis/measurement.h"
@@ -18,6 +18,9 @@ typedef struct {
     // For the memory plan, from a job's `prepare`: its arms or ones as large, `ref` first; and its use of fit text.
     GPtrArray *arms;
     bool fits, needs_backward;
+    // Or: it scores nothing, and takes the first sample through the layers once, with this much else on the device.
+    bool is_one_pass;
+    size_t held_bytes;
     json_t *memory_plans; // by precision
     NumberType precision; // the run's usual operands, and their KL from f32
     double floor_kl;
@@ -36,6 +39,9 @@ typedef struct {
 
 // Collective.
 bool run_job(Options *options, Job job, GError **error);
+
+// The model's name without its commit.
+char *run_model_title(const Run *run);
 
 // Of a set's windows. Only the long spans can be too short for --scored.
 int64_t run_scored(const Run *run, Set set);

@@ -5,6 +5,7 @@
 #include "analysis/measurement.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "text/corpus.h"
 #include "text/recall.h"
 
 typedef struct {
@@ -219,9 +220,29 @@ static bool cut_for_evaluate(Cutter *cutter, Source *scored, Source *fit, int64_
     return true;
 }
 
+// As a tokenizer truncates: what its template puts after the text stays. Ids are taken as they are.
+static bool cut_for_extract(const Cutter *cutter, Source *source, GError **error) {
+    if (source->text && corpus_is_wikitext(source->name))
+        corpus_join_rows(source->text);
+    if (!source_encode(source, cutter->tokenizer, error))
+        return false;
+    GArray *ids = source->ids;
+    int64_t length = cutter->options->length, usable = usable_tokens(cutter, source), excess = ids->len - length;
+    if (source->text ? source->text->len == 0 || usable <= 0 : ids->len == 0)
+        return fail_input(error, "%s is empty", source->name);
+    if (excess < 0)
+        log_say("%s has only %u tokens; all are read.", source->name, ids->len);
+    else
+        g_array_remove_range(ids, MAX(usable - excess, 0), excess);
+    samples_add_windows(&cutter->sets[SET_SCORED], (const int32_t *)ids->data, 1, ids->len, -1);
+    return true;
+}
+
 bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,
                 const ModelConfig *config, const Options *options, GError **error) {
     Cutter cutter = {sets, tokenizer, options, window_length(options->context, options->scored), {0}};
+    if (options->command == EXTRACT)
+        return cut_for_extract(&cutter, scored, error);
     if (options->command == EVALUATE)
         return cut_for_evaluate(&cutter, scored, fit, splits_fit_length(options, config), error);
     count_windows(&cutter);

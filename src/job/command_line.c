@@ -157,5 +157,7 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     if ((job_path && !read_job(options, job, job_path, error)) || !check_applies(flags, options->command, error))
         return false;
     expand_smoke(flags, job);
+    if (options->command == EXTRACT)
+        suggest(job, "length", "5000");
     return apply(options, flags, job, error) && (options->help || options->version || check_together(options, error));
 }

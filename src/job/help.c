@@ -19,8 +19,9 @@ static void print_entry(const char *label, const char *text) {
 static void print_option(const Option *option, bool for_all_commands) {
     g_autofree char *label = g_strdup_printf("--%s %s", option->name, option->placeholder ? option->placeholder : "");
     g_autoptr(GString) text = g_string_new(NULL);
-    if (for_all_commands && option_applies(option, CALIBRATE) != option_applies(option, EVALUATE))
-        g_string_printf(text, "%s: ", command_table[option_applies(option, CALIBRATE) ? CALIBRATE : EVALUATE].name);
+    unsigned runs = option->commands & (1 << CALIBRATE | 1 << EVALUATE | 1 << EXTRACT);
+    if (for_all_commands && __builtin_popcount(runs) == 1)
+        g_string_printf(text, "%s: ", command_table[__builtin_ctz(runs)].name);
     g_string_append(text, option->help);
     if (option->fallback)
         g_string_append_printf(text, " (default: %s)", option->fallback);

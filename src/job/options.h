@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-typedef enum { CALIBRATE, EVALUATE, ALLOCATE, SHOW, TOKENIZE, FETCH, SELFTEST, COMMAND_COUNT } Command;
+typedef enum { CALIBRATE, EVALUATE, ALLOCATE, EXTRACT, SHOW, TOKENIZE, FETCH, SELFTEST, COMMAND_COUNT } Command;
 
 typedef struct {
     const char *name, *operand, *help;
@@ -21,10 +21,10 @@ typedef struct {
     bool allow_long, smoke;
     char *text, *tokens, *tokens_hash, *span_ends, *fit_text;
     int spans, context, scored, fit_spans, fit_length, rows, length, seed;
-    char *sensitivity, *arms, *formats, *layers;
+    char *sensitivity, *arms, *formats, *layers, *heads;
     double bits, max_kl, memory, threshold, recall;
     int batch, sinks, recent;
-    bool save_samples;
+    bool save_samples, npz;
     char *device, *precision, *out, *scratch;
     int threads;
     double rank_memory;

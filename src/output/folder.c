@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/stored.h"
 #include "cluster/cluster.h"
+#include "output/npz_folder.h"
 #include "output/results_file.h"
 
 static const char *const result_files[] = {"summary.json",
@@ -20,7 +21,11 @@ static const char *const result_files[] = {"summary.json",
                                            "job.yaml",
                                            "sensitivity_map.json",
                                            "bit_allocation.json",
-                                           "dictionaries.safetensors"};
+                                           "dictionaries.safetensors",
+                                           TOKENS_NPZ,
+                                           ATTENTION_NPZ,
+                                           ROUTER_NPZ,
+                                           NPZ_METADATA};
 
 void folder_clear(ResultFolder *folder) {
     g_clear_pointer(&folder->path, g_free);
@@ -48,6 +53,21 @@ static bool lock_and_log(const ResultFolder *folder, GError **error) {
     return log_attach(path, error);
 }
 
+static void remove_files(const ResultFolder *folder, const char *suffix) {
+    for (size_t i = 0; i < G_N_ELEMENTS(result_files); i++) {
+        g_autofree char *path = g_strconcat(folder->path, "/", result_files[i], suffix, NULL);
+        unlink(path);
+    }
+}
+
+void folder_discard(const ResultFolder *folder) {
+    remove_files(folder, ".partial");
+}
+
+static void discard(const void *folder) {
+    folder_discard(folder);
+}
+
 bool folder_claim(ResultFolder *folder, bool force, GError **error) {
     bool ours = holds_this_job(folder);
     folder->finished = ours && !force && holds(folder, "summary.json");
@@ -59,15 +79,19 @@ bool folder_claim(ResultFolder *folder, bool force, GError **error) {
                               "%s holds the %s of a job with other options, model or text; choose another --out, or "
                               "pass --force to overwrite it",
                               folder->path, result_files[i]);
-    return file_make_folder(folder->path, error) && lock_and_log(folder, error);
+    if (!file_make_folder(folder->path, error) || !lock_and_log(folder, error))
+        return false;
+    folder_discard(folder);
+    results_file_before_abort(discard, folder);
+    return true;
 }
 
-static char *partial_path(const ResultFolder *folder, const char *name) {
+char *folder_partial_path(const ResultFolder *folder, const char *name) {
     return g_strconcat(folder->path, "/", name, ".partial", NULL);
 }
 
 static bool stage(const ResultFolder *folder, const char *name, const void *content, size_t size, GError **error) {
-    g_autofree char *path = partial_path(folder, name);
+    g_autofree char *path = folder_partial_path(folder, name);
     return file_replace(path, content, size, error);
 }
 
@@ -81,18 +105,11 @@ static bool stage_files(const ResultFolder *folder, const Results *results, cons
            stage(folder, "summary.json", summary, strlen(summary), error);
 }
 
-static void remove_files(const ResultFolder *folder, const char *suffix) {
-    for (size_t i = 0; i < G_N_ELEMENTS(result_files); i++) {
-        g_autofree char *path = g_strconcat(folder->path, "/", result_files[i], suffix, NULL);
-        unlink(path);
-    }
-}
-
 // summary.json is the first to go and the last to come.
 static bool publish(const ResultFolder *folder, GError **error) {
     remove_files(folder, "");
     for (size_t i = G_N_ELEMENTS(result_files); i-- > 0;) {
-        g_autofree char *from = partial_path(folder, result_files[i]);
+        g_autofree char *from = folder_partial_path(folder, result_files[i]);
         g_autofree char *to = g_build_filename(folder->path, result_files[i], NULL);
         if (rename(from, to) != 0 && errno != ENOENT)
             return fail_run(error, "cannot write %s: %s", to, g_strerror(errno));
@@ -101,10 +118,8 @@ static bool publish(const ResultFolder *folder, GError **error) {
 }
 
 bool folder_commit(const ResultFolder *folder, const Results *results, GError **error) {
-    g_autofree char *path = partial_path(folder, "results.h5"), *summary = json_file_text(results->summary);
+    g_autofree char *path = folder_partial_path(folder, "results.h5"), *summary = json_file_text(results->summary);
     cluster_share_text(&summary); // its time and device are rank 0's
-    if (cluster_leads())
-        remove_files(folder, ".partial");
     bool done = cluster_agree(!cluster_leads() || stage_files(folder, results, summary, error), error);
     if (done) {
         g_autoptr(json_t) attributes =
@@ -114,7 +129,7 @@ bool folder_commit(const ResultFolder *folder, const Results *results, GError **
                              error);
     }
     if (!done && cluster_leads())
-        remove_files(folder, ".partial");
+        folder_discard(folder);
     return done;
 }
 

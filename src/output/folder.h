@@ -17,6 +17,12 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ResultFolder, folder_clear)
 // Without `force`, refuses a folder that holds files of another job that this one does not extend.
 bool folder_claim(ResultFolder *folder, bool force, GError **error);
 
+// Where one of the result's files is written before folder_commit gives it its name.
+char *folder_partial_path(const ResultFolder *folder, const char *name);
+
+// Rank 0 only. Removes all such files.
+void folder_discard(const ResultFolder *folder);
+
 // Collective. Earlier results stay until the new results.h5 has been read back.
 bool folder_commit(const ResultFolder *folder, const Results *results, GError **error);
 

@@ -8,8 +8,9 @@ static void dataset_clear(void *dataset) {
 }
 
 Results results_new(void) {
-    Results results = {json_object(), g_array_new(FALSE, FALSE, sizeof(Dataset)),
-                       g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_bytes_unref)};
+    Results results = {.summary = json_object(),
+                       .datasets = g_array_new(FALSE, FALSE, sizeof(Dataset)),
+                       .files = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_bytes_unref)};
     g_array_set_clear_func(results.datasets, dataset_clear);
     return results;
 }

@@ -25,6 +25,7 @@ typedef struct {
     json_t *summary;
     GArray *datasets;  // of Dataset, for results.h5
     GHashTable *files; // other files' GBytes by their names
+    bool is_streamed;  // a ResultsStream has begun results.h5
 } Results;
 
 Results results_new(void);

@@ -3,10 +3,28 @@
 #include <errno.h>
 #include <hdf5.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "cluster/cluster.h"
 
 static const char *path_in_use;
+
+static struct {
+    void (*tidy)(const void *context);
+    const void *context;
+} before_abort;
+
+void results_file_before_abort(void (*tidy)(const void *context), const void *context) {
+    before_abort.tidy = tidy;
+    before_abort.context = context;
+}
+
+static _Noreturn void abort_for(const char *reason) {
+    if (before_abort.tidy)
+        before_abort.tidy(before_abort.context);
+    cluster_abort(g_strdup_printf("cannot write %s: %s", path_in_use, reason));
+}
 
 static herr_t keep_innermost(G_GNUC_UNUSED unsigned depth, const H5E_error2_t *entry, void *description) {
     if (!*(const char **)description)
@@ -15,9 +33,16 @@ static herr_t keep_innermost(G_GNUC_UNUSED unsigned depth, const H5E_error2_t *e
 }
 
 static herr_t abort_job(hid_t stack, G_GNUC_UNUSED void *unused) {
-    const char *description = NULL, *system = errno == ENOSPC || errno == EDQUOT ? g_strerror(errno) : NULL;
+    const char *description = NULL,
+               *system = errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? g_strerror(errno) : NULL;
     H5Ewalk2(stack, H5E_WALK_UPWARD, keep_innermost, &description);
-    cluster_abort(g_strdup_printf("cannot write %s: %s", path_in_use, system ? system : description));
+    abort_for(system ? system : description);
+}
+
+static void abort_on_failure(const char *path) {
+    path_in_use = path;
+    errno = 0;
+    H5Eset_auto2(H5E_DEFAULT, abort_job, NULL);
 }
 
 static hid_t text_type(size_t bytes) {
@@ -45,13 +70,21 @@ static void write_attribute(hid_t owner, const char *name, hid_t type, hsize_t c
     H5Tclose(type);
 }
 
+static void describe(hid_t stored, const Dimension *dimensions, const char *units) {
+    const char *labels[DIMENSIONS_MAX];
+    int count = 0;
+    for (; dimensions[count].name; count++)
+        labels[count] = dimensions[count].name;
+    write_attribute(stored, "DIMENSION_LABELS", text_type(H5T_VARIABLE), count, labels);
+    if (units)
+        write_attribute(stored, "units", text_type(H5T_VARIABLE), 0, &units);
+}
+
 static void write_dataset(hid_t file, const Dataset *dataset, hid_t links, hid_t creation, hid_t transfer) {
     hsize_t sizes[DIMENSIONS_MAX] = {0}, first[DIMENSIONS_MAX] = {0}, counts[DIMENSIONS_MAX] = {0};
-    const char *labels[DIMENSIONS_MAX];
     int count = 0, split = 0; // the longest dimension is cut into slabs
     for (; dataset->dimensions[count].name; count++) {
         sizes[count] = counts[count] = dataset->dimensions[count].size;
-        labels[count] = dataset->dimensions[count].name;
         split = sizes[count] > sizes[split] ? count : split;
     }
     first[split] = sizes[split] * cluster_rank() / cluster_size();
@@ -65,18 +98,14 @@ static void write_dataset(hid_t file, const Dataset *dataset, hid_t links, hid_t
     else
         H5Sselect_none(space);
     H5Dwrite(stored, type, space, space, transfer, dataset->data);
-    write_attribute(stored, "DIMENSION_LABELS", text_type(H5T_VARIABLE), count, labels);
-    if (dataset->units)
-        write_attribute(stored, "units", text_type(H5T_VARIABLE), 0, &dataset->units);
+    describe(stored, dataset->dimensions, dataset->units);
     H5Dclose(stored);
     H5Sclose(space);
     H5Tclose(type);
 }
 
 void results_file_write(const char *path, const Results *results, json_t *attributes) {
-    path_in_use = path;
-    errno = 0;
-    H5Eset_auto2(H5E_DEFAULT, abort_job, NULL);
+    abort_on_failure(path);
     hid_t access = H5Pcreate(H5P_FILE_ACCESS), links = H5Pcreate(H5P_LINK_CREATE);
     hid_t creation = H5Pcreate(H5P_DATASET_CREATE), transfer = H5Pcreate(H5P_DATASET_XFER);
     H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL);
@@ -86,7 +115,8 @@ void results_file_write(const char *path, const Results *results, json_t *attrib
     H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
     H5Pset_dxpl_mpio(transfer, H5FD_MPIO_COLLECTIVE);
 
-    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    hid_t file = results->is_streamed ? H5Fopen(path, H5F_ACC_RDWR, access)
+                                      : H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     const char *name;
     json_t *value;
     json_object_foreach(attributes, name, value) {
@@ -103,6 +133,96 @@ void results_file_write(const char *path, const Results *results, json_t *attrib
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         H5Pclose(lists[i]);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+}
+
+struct ResultsStream {
+    char *path;
+    hid_t file;
+    int descriptor;
+    GHashTable *datasets; // hid_t by path
+};
+
+static void close_dataset(void *dataset) {
+    H5Dclose(*(hid_t *)dataset);
+    g_free(dataset);
+}
+
+// With the POSIX driver, which unlike MPI-IO reports every failed write. The folder has a lock already.
+ResultsStream *results_stream_open(const char *path) {
+    ResultsStream *stream = g_new(ResultsStream, 1);
+    *stream = (ResultsStream){.path = g_strdup(path),
+                              .datasets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, close_dataset)};
+    abort_on_failure(stream->path);
+    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+    H5Pset_fapl_sec2(access);
+    H5Pset_file_locking(access, false, true);
+    stream->file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    void *handle;
+    H5Fget_vfd_handle(stream->file, access, &handle);
+    stream->descriptor = *(int *)handle;
+    H5Pclose(access);
+    return stream;
+}
+
+// IEEE's binary16, for which HDF5 has no name before 1.14.4.
+static hid_t half_type(void) {
+    hid_t type = H5Tcopy(H5T_IEEE_F32LE);
+    H5Tset_fields(type, 15, 10, 5, 0, 10);
+    H5Tset_size(type, 2);
+    H5Tset_ebias(type, 15);
+    return type;
+}
+
+void results_stream_add(ResultsStream *stream, const char *path, NumberType type, const char *units,
+                        const Dimension *dimensions, int64_t chunk_rows, int64_t chunk_cols) {
+    hsize_t sizes[DIMENSIONS_MAX], chunk[DIMENSIONS_MAX];
+    int count = 0;
+    for (; dimensions[count].name; count++) {
+        sizes[count] = dimensions[count].size;
+        chunk[count] = !dimensions[count + 1].name ? chunk_cols : !dimensions[count + 2].name ? chunk_rows : 1;
+    }
+    hid_t links = H5Pcreate(H5P_LINK_CREATE), creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_create_intermediate_group(links, true);
+    H5Pset_chunk(creation, count, chunk);
+    H5Pset_shuffle(creation);
+    H5Pset_deflate(creation, 1);
+    hid_t element = type == TYPE_F16 ? half_type() : H5Tcopy(H5T_IEEE_F32LE),
+          space = H5Screate_simple(count, sizes, NULL);
+    hid_t stored = H5Dcreate2(stream->file, path, element, space, links, creation, H5P_DEFAULT);
+    describe(stored, dimensions, units);
+    g_hash_table_insert(stream->datasets, g_strdup(path), g_memdup2(&stored, sizeof stored));
+    H5Sclose(space);
+    H5Tclose(element);
+    H5Pclose(creation);
+    H5Pclose(links);
+}
+
+void results_stream_put(ResultsStream *stream, const char *path, const int64_t corner[DIMENSIONS_MAX],
+                        const GByteArray *chunk) {
+    hsize_t offset[DIMENSIONS_MAX];
+    for (int i = 0; i < DIMENSIONS_MAX; i++)
+        offset[i] = corner[i];
+    abort_on_failure(stream->path); // a thread-safe HDF5 has a handler for each thread
+    H5Dwrite_chunk(*(hid_t *)g_hash_table_lookup(stream->datasets, path), H5P_DEFAULT, 0, offset, chunk->len,
+                   chunk->data);
+}
+
+void results_stream_start_writeback(const ResultsStream *stream) {
+    file_start_writeback(stream->descriptor);
+}
+
+int64_t results_stream_close(ResultsStream *stream) {
+    g_hash_table_unref(stream->datasets);
+    H5Fflush(stream->file, H5F_SCOPE_GLOBAL);
+    if (fsync(stream->descriptor) != 0)
+        abort_for(g_strerror(errno));
+    hsize_t bytes;
+    H5Fget_filesize(stream->file, &bytes);
+    H5Fclose(stream->file);
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    g_free(stream->path);
+    g_free(stream);
+    return (int64_t)bytes;
 }
 
 // Through the MPI-IO driver, which takes no lock: some cluster file systems would refuse one.

@@ -1,7 +1,29 @@
 // results.h5
 #pragma once
 
+#include "base/matrix.h"
 #include "output/results.h"
+
+// What this rank does before a failed write ends the job.
+void results_file_before_abort(void (*tidy)(const void *context), const void *context);
+
+// Begins the file on this rank alone, with datasets whose chunks are compressed already: parallel HDF5 would compress
+// them itself, on one thread. results_file_write adds the rest. A failed write ends the job, since HDF5 cannot close
+// the file after one.
+typedef struct ResultsStream ResultsStream;
+ResultsStream *results_stream_open(const char *path);
+
+// The chunks span the last two dimensions, and those that are never put read as zeros. `type` is f32 or f16.
+void results_stream_add(ResultsStream *stream, const char *path, NumberType type, const char *units,
+                        const Dimension *dimensions, int64_t chunk_rows, int64_t chunk_cols);
+
+// `chunk` is from deflate_chunk.
+void results_stream_put(ResultsStream *stream, const char *path, const int64_t corner[DIMENSIONS_MAX],
+                        const GByteArray *chunk);
+void results_stream_start_writeback(const ResultsStream *stream);
+
+// Waits for the disk. Gives the file's size.
+int64_t results_stream_close(ResultsStream *stream);
 
 // Collective: each rank writes a slab of every dataset. `attributes` is an object of strings and integers, equal on
 // all ranks. A failed write ends the job at once, since MPI-IO may hang after one.

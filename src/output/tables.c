@@ -4,6 +4,7 @@
 
 #include "output/arm_table.h"
 #include "output/head_table.h"
+#include "output/stack_table.h"
 
 void tables_print(const json_t *summary) {
     int ranks = json_member_count(summary, "ranks");
@@ -12,5 +13,8 @@ void tables_print(const json_t *summary) {
            json_member_number(summary, "seconds"));
     if (json_array_size(json_object_get(summary, "heads")))
         head_table_print(summary);
-    arm_table_print(summary);
+    if (json_object_get(summary, "stacks"))
+        stack_table_print(summary);
+    else
+        arm_table_print(summary);
 }

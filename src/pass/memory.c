@@ -17,6 +17,10 @@ static size_t fit_bytes(const Engine *engine, const Workload *workload) {
 
 static MemoryPlan measure(const Engine *engine, const Workload *workload) {
     Arms arms = workload->arms;
+    if (workload->window.scored == 0) {
+        size_t bytes = forward_first_group(engine, workload->window, arms, workload->held_bytes).bytes;
+        return (MemoryPlan){bytes <= engine_spare_bytes(engine), engine_planned_weight_bytes(engine), bytes, 1};
+    }
     size_t outcome_bytes = arms.count * forward_outcome_bytes(engine, workload->window);
     size_t bytes = MAX(outcome_bytes + score_bytes(engine, workload->window, arms.count), fit_bytes(engine, workload));
     if (engine->type != TYPE_F32)
@@ -34,6 +38,7 @@ static MemoryPlan measure(const Engine *engine, const Workload *workload) {
 
 // Smaller chunks come last: on a GPU they alone can change a result's last bits.
 MemoryPlan memory_plan(Engine *engine, const Workload *workload) {
+    engine->is_resident &= workload->window.scored > 0; // one pass needs each layer once
     MemoryPlan plan = measure(engine, workload);
     while (!plan.fits && (engine->is_resident || engine->chunk_rows > CHUNK_ROWS_MIN)) {
         if (!engine->is_resident)

@@ -5,7 +5,8 @@
 
 // The most that a run will ask of an engine.
 typedef struct {
-    Window window; // the longest that is scored
+    Window window;     // the longest that is scored; with no scored rows, the one pass of a run that scores nothing
+    size_t held_bytes; // beside that pass
     Arms arms;
     Window probe;     // of the rounding floor
     int64_t fit_rows; // of the longest pass over fit text, or 0

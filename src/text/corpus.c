@@ -14,7 +14,11 @@ __asm__(".pushsection .rodata\n"
         ".popsection");
 
 bool corpus_is_path(const char *source) {
-    return !g_str_equal(source, "builtin") && !g_str_has_prefix(source, WIKITEXT);
+    return !g_str_equal(source, "builtin") && !corpus_is_wikitext(source);
+}
+
+bool corpus_is_wikitext(const char *source) {
+    return g_str_has_prefix(source, WIKITEXT);
 }
 
 static GString *decode(GBytes *bytes, const char *source, GError **error) {
@@ -48,6 +52,20 @@ GString *corpus_read(const char *source, GError **error) {
     if (text)
         unify_line_ends(text);
     return text;
+}
+
+void corpus_join_rows(GString *text) {
+    g_autofree char *lines = g_strdup(text->str);
+    g_string_truncate(text, 0);
+    for (const char *line = lines, *end; *line; line = end) {
+        end = strchrnul(line, '\n');
+        end += *end == '\n';
+        if (line + strspn(line, " \t\n") >= end)
+            continue;
+        if (text->len)
+            g_string_append_c(text, ' ');
+        g_string_append_len(text, line, end - line);
+    }
 }
 
 GArray *corpus_read_ids(const char *path, GError **error) {

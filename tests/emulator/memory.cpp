@@ -143,6 +143,13 @@ void emulator::check_argument(const Attention &call) {
     check_array(call.log_sum_exp, call.queries.rows * (call.queries.cols / call.head_size) * sizeof(float));
 }
 
+void emulator::check_argument(const AttentionMatrix &call) {
+    for (Matrix matrix : {call.out, call.queries, call.keys})
+        check_argument(matrix);
+    check_array(call.figures, call.queries.rows * FIGURE_COUNT * sizeof(float));
+    check_array(call.bias, (call.queries.rows + call.keys.rows - 1) * sizeof(float));
+}
+
 void emulator::check_argument(const AttentionGradients &gradients) {
     for (Matrix matrix :
          {gradients.out, gradients.queries, gradients.keys, gradients.values, gradients.far_keys, gradients.far_values})

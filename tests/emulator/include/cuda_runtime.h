@@ -75,6 +75,7 @@ void check_argument(const Norm &norm);
 void check_argument(const Rope &rope);
 void check_argument(const Quantize &call);
 void check_argument(const Attention &call);
+void check_argument(const AttentionMatrix &call);
 void check_argument(const AttentionGradients &gradients);
 inline void check_argument(int64_t) {
 }

@@ -1,0 +1,46 @@
+// Takes layers' attention and router logits from a pass to the files. Every rank runs the pass; the blocks of the
+// matrices are dealt out to be computed and compressed, and rank 0 writes them in order. All calls are collective.
+#pragma once
+
+#include "commands/run.h"
+#include "output/matrix_files.h"
+
+typedef struct {
+    Run *run;
+    GArray *stacks;     // of LayerStack; borrowed
+    MatrixFiles *files; // on rank 0
+    Arena arena;
+    void *values, *host_values; // for the largest block
+    float *figures, *host_figures;
+    int64_t dealt;  // blocks so far
+    int not_finite; // the layer whose matrix made a call fail for that reason, or -1
+} Extraction;
+
+// Not collective. Says how large the files can get, and gives that.
+double extraction_announce(const GArray *stacks, bool with_npz);
+
+// Not collective: what extraction_start takes of the device.
+size_t extraction_device_bytes(const GArray *stacks);
+
+// Refuses a disk with less room than `file_bytes`.
+bool extraction_start(Extraction *extraction, Run *run, GArray *stacks, double file_bytes, GError **error);
+void extraction_clear(Extraction *extraction);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Extraction, extraction_clear)
+
+// On the device, in any types.
+typedef struct {
+    Matrix queries, keys; // [the stack's queries, heads * head size], [its keys, kv heads * head size]
+    int head_size;
+    float scale;
+    Matrix bias; // f32 [head, queries + keys - 1] by key - query + queries - 1; or without data
+} LayerAttention;
+
+// Both do nothing for a layer that is not chosen.
+bool extraction_add_attention(Extraction *extraction, LayerStack *stack, int layer, LayerAttention attention,
+                              GError **error);
+// `logits` is f32 [queries, experts] on the device. `tokens` is [experts] on the host: how many each one got.
+bool extraction_add_router(Extraction *extraction, LayerStack *stack, int layer, Matrix logits, const int64_t *tokens,
+                           GError **error);
+
+// Completes the files, and adds all else to the results.
+bool extraction_finish(Extraction *extraction, Results *results, GError **error);
