@@ -59,6 +59,30 @@ def test_matrices_match_transformers(kvcal, tmp_path, name):
             np.testing.assert_allclose(datasets["router/logits"], routers, atol=2e-4)
 
 
+def test_routers_in_npz_files_and_their_load(kvcal, tmp_path):
+    folder = tiny_models.save(tmp_path / "model", **MODELS["qwen1.5-moe"])
+    config = oracle.load(folder).config
+    result = extract(kvcal, folder, some_ids(300), "--npz", ranks=2)
+    datasets, routing = result.datasets, np.load(result.folder / ROUTING)
+    logits = datasets["router/logits"]
+    assert datasets["router/layers"].tolist() == [0, 2] and routing.files == ["layer_0", "layer_1"]
+    assert routing["layer_0"].dtype == np.float16 and np.array_equal(list(routing.values()), logits.astype(np.float16))
+    choices = np.argsort(logits)[..., -config.num_experts_per_tok :]
+    load = np.array([np.bincount(layer.ravel(), minlength=config.num_experts) / 300 for layer in choices])
+    assert np.array_equal(datasets["router/load"], load)
+    assert f"{load[1].max():7.3f}  {load[1].argmax():7}" in result.stdout
+    metadata = (result.folder / "metadata.txt").read_text()
+    assert f"routing_shape_per_layer: torch.Size([300, {config.num_experts}])" in metadata
+
+
+def test_a_layer_without_attention_still_has_its_router(kvcal, tmp_path):
+    folder = tiny_models.save(tmp_path / "model", **tiny_models.HYBRID_MOE)
+    whole = extract(kvcal, folder, some_ids(30)).datasets
+    part = extract(kvcal, folder, some_ids(30), "--layers", 2, "--npz")
+    assert np.array_equal(part.datasets["router/logits"], whole["router/logits"][2:3])
+    assert np.load(part.folder / ATTENTION).files == [] and f"{ATTENTION}: 0 arrays" in kvcal.output("show", part.folder)
+
+
 @pytest.mark.parametrize("window", [None, 300])
 @pytest.mark.release_only
 def test_row_blocks_on_any_number_of_ranks_give_the_same_files(kvcal, tmp_path, window):

@@ -11,23 +11,35 @@ typedef struct {
     double file_bytes;
 } Extract;
 
+// With experts, a layer without a cache may still have a router to show.
+static bool read_layers(bool *chosen, const char *text, const ModelConfig *config, GError **error) {
+    return config_has_experts(config) ? choices_read(chosen, "layers", text, config->layers, error)
+                                      : choices_read_cached_layers(chosen, text, config, error);
+}
+
 static bool choose_stack(GArray *stacks, const Run *run, GError **error) {
     const ModelConfig *config = &run->inputs.config;
     bool layers[LAYERS_MAX], heads[HEADS_MAX];
-    if (!choices_read_cached_layers(layers, run->options->layers, config, error) ||
+    if (!read_layers(layers, run->options->layers, config, error) ||
         !choices_read(heads, "heads", run->options->heads, config->heads, error))
         return false;
     int64_t length = run->inputs.sets[SET_SCORED].tokens->len;
     LayerStack stack = layer_stack_new(NULL, length, length, true);
+    stack.experts = config->banks[BANK_ROUTED].rule.experts;
+    stack.chosen_experts = config->banks[BANK_ROUTED].rule.chosen;
     for (int head = 0; head < config->heads; head++)
         if (heads[head])
             g_array_append_val(stack.heads, head);
-    for (int layer = 0; layer < config->layers; layer++)
+    for (int layer = 0, routers = 0; layer < config->layers; routers += config->routed[layer++]) {
         if (layers[layer] && config_layer_is_cached(config, layer))
             g_array_append_vals(stack.attention_layers,
                                 &(ChosenLayer){layer, config->cached_places[layer], config->windows[layer]}, 1);
+        if (layers[layer] && config->routed[layer])
+            g_array_append_vals(stack.router_layers, &(ChosenLayer){layer, routers, 0}, 1);
+    }
     g_array_append_val(stacks, stack);
-    return true;
+    return stack.attention_layers->len || stack.router_layers->len ||
+           fail_input(error, "--layers has no layer with attention or experts");
 }
 
 static bool prepare(void *context, Run *run, G_GNUC_UNUSED Results *results, G_GNUC_UNUSED GString *state,
@@ -74,6 +86,7 @@ static bool walk_decoder(Extraction *extraction, LayerStack *stack, GError **err
         matrix_seconds += clock_seconds();
         if (sound && (layer < last || layer == last_router))
             block_finish(&pass, weights, reference, residual, 0);
+        sound = sound && extraction_add_router(extraction, stack, layer, pass.now.routing[BANK_ROUTED], error);
         progress_update(&progress, layer + 1);
     }
     progress_end(&progress);

@@ -27,8 +27,7 @@ double extraction_announce(const GArray *stacks, bool with_npz) {
         routers += stack->router_layers->len;
     }
     g_autofree char *dense = size_text(dense_bytes), *files = size_text(file_bytes);
-    log_say("%u attention matrices (%s in fp16) and %u routers' logits take at most %s of disk.", matrices, dense,
-            routers, files);
+    log_say("%u attention matrices (%s in fp16)%s take at most %s of disk.", matrices, dense, routers ? " and the router logits" : "", files);
     return file_bytes;
 }
 
@@ -197,16 +196,24 @@ static bool write_logits(const Extraction *extraction, const LayerStack *stack, 
     return finite;
 }
 
-bool extraction_add_router(Extraction *extraction, LayerStack *stack, int layer, Matrix logits, const int64_t *tokens,
-                           GError **error) {
+static void count_choices(double *counts, Device *device, const int32_t *choices, int64_t count) {
+    g_autofree int32_t *experts = g_new0(int32_t, count);
+    device->ops.download(device, experts, choices, count * sizeof *experts);
+    for (int64_t i = 0; i < count; i++)
+        counts[experts[i]]++;
+}
+
+bool extraction_add_router(Extraction *extraction, LayerStack *stack, int layer, Routing routing, GError **error) {
     int index = chosen_layer_index(stack->router_layers, layer);
     if (index < 0)
         return true;
-    double *choices = stack->choices + index * stack->experts;
-    for (int expert = 0; expert < stack->experts; expert++)
-        choices[expert] = (double)tokens[expert];
-    cluster_share(choices, stack->experts * sizeof *choices);
-    bool finite = !cluster_leads() || write_logits(extraction, stack, index, logits);
+    double *counts = stack->choices + index * stack->experts;
+    bool finite = true;
+    if (cluster_leads()) {
+        count_choices(counts, extraction->arena.device, routing.choices, stack->queries * stack->chosen_experts);
+        finite = write_logits(extraction, stack, index, routing.logits);
+    }
+    cluster_share(counts, stack->experts * sizeof *counts);
     cluster_share(&finite, sizeof finite);
     return cluster_agree(device_finish(extraction->arena.device, error), error) &&
            (finite || fail_not_finite(extraction, stack, layer, "router logits", error));

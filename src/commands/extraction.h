@@ -38,9 +38,7 @@ typedef struct {
 // Both do nothing for a layer that is not chosen.
 bool extraction_add_attention(Extraction *extraction, LayerStack *stack, int layer, LayerAttention attention,
                               GError **error);
-// `logits` is f32 [queries, experts] on the device. `tokens` is [experts] on the host: how many each one got.
-bool extraction_add_router(Extraction *extraction, LayerStack *stack, int layer, Matrix logits, const int64_t *tokens,
-                           GError **error);
+bool extraction_add_router(Extraction *extraction, LayerStack *stack, int layer, Routing routing, GError **error);
 
 // Completes the files, and adds all else to the results.
 bool extraction_finish(Extraction *extraction, Results *results, GError **error);

@@ -16,12 +16,12 @@ typedef struct {
     int64_t queries, keys;
     bool causal;
     bool left_out_of_npz;
-    int experts;
+    int experts, chosen_experts; // of a layer, and of those for a token
     GArray *heads;                            // of int: the chosen ones
     GArray *attention_layers, *router_layers; // of ChosenLayer
     // Filled by the run.
     double *figures; // [attention layer][head][FIGURE_COUNT], summed over the queries
-    double *choices; // [router layer][expert]: the tokens that it got
+    double *choices; // [router layer][expert]: the tokens that chose it
 } LayerStack;
 
 // Without layers or heads.
