@@ -27,7 +27,8 @@ double extraction_announce(const GArray *stacks, bool with_npz) {
         routers += stack->router_layers->len;
     }
     g_autofree char *dense = size_text(dense_bytes), *files = size_text(file_bytes);
-    log_say("%u attention matrices (%s in fp16)%s take at most %s of disk.", matrices, dense, routers ? " and the router logits" : "", files);
+    log_say("%u attention matrices (%s in fp16)%s take at most %s of disk.", matrices, dense,
+            routers ? " and the router logits" : "", files);
     return file_bytes;
 }
 

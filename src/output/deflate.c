@@ -12,8 +12,8 @@ static uint32_t append_blocks(GByteArray *to, const void *plain, size_t bytes) {
     enum { STORED_BLOCK_HEADER = 5, STORED_BLOCK_BYTES = 65535, SLACK = 512 };
     guint start = to->len, room = bytes + STORED_BLOCK_HEADER * (bytes / STORED_BLOCK_BYTES) + SLACK;
     g_byte_array_set_size(to, start + room);
-    g_autofree struct isal_zstream *stream = g_new0(struct isal_zstream, 1);
-    g_autofree uint8_t *work = g_malloc0(LEVEL_BYTES);
+    g_autofree struct isal_zstream *stream = g_new(struct isal_zstream, 1);
+    g_autofree uint8_t *work = g_malloc(LEVEL_BYTES);
     isal_deflate_stateless_init(stream);
     stream->level = LEVEL;
     stream->level_buf = work;

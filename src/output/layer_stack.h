@@ -16,7 +16,7 @@ typedef struct {
     int64_t queries, keys;
     bool causal;
     bool left_out_of_npz;
-    int experts, chosen_experts; // of a layer, and of those for a token
+    int experts, chosen_experts;              // of a layer, and of those for a token
     GArray *heads;                            // of int: the chosen ones
     GArray *attention_layers, *router_layers; // of ChosenLayer
     // Filled by the run.

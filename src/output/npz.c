@@ -138,8 +138,7 @@ void npz_start_array(Npz *npz, const char *key, const char *type, const int64_t 
     npz_add_values(npz, header->str, header->len);
 }
 
-static void put_end(GByteArray *tail, uint64_t members, uint64_t directory_offset) {
-    uint64_t directory_bytes = tail->len;
+static void put_zip64_end(GByteArray *tail, uint64_t members, uint64_t directory_offset, uint64_t directory_bytes) {
     put(tail, 4, ZIP64_END);
     put(tail, 8, ZIP64_END_REST);
     put(tail, 2, ZIP64_VERSION);
@@ -154,7 +153,13 @@ static void put_end(GByteArray *tail, uint64_t members, uint64_t directory_offse
     put(tail, 4, 0); // its disk
     put(tail, 8, directory_offset + directory_bytes);
     put(tail, 4, 1); // disks
+}
 
+// `tail` holds the directory.
+static void put_end(GByteArray *tail, uint64_t members, uint64_t directory_offset) {
+    uint64_t directory_bytes = tail->len;
+    if (members) // numpy knows an empty archive by its first bytes
+        put_zip64_end(tail, members, directory_offset, directory_bytes);
     put(tail, 4, END);
     put(tail, 4, 0);
     put(tail, 2, MIN(members, UINT16_MAX));
