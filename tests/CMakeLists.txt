@@ -13,6 +13,7 @@ function(kvcal_test_tool name)
 endfunction()
 
 kvcal_unit_test(numbers kvcal_base)
+kvcal_unit_test(routing kvcal_base)
 kvcal_unit_test(formats kvcal_cache)
 kvcal_test_tool(quantize kvcal_analysis)
 kvcal_unit_test(statistics kvcal_analysis)

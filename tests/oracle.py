@@ -2,6 +2,7 @@
 
 import re
 
+import arctic  # noqa: F401
 import torch
 from transformers import AttentionInterface, AutoModelForCausalLM
 

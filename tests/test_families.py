@@ -12,7 +12,7 @@ import torch
 from program import SMALL
 from safetensors.torch import load_file, save_file
 from test_bad_input import edit_config
-from tiny_models import GEMMA, GRANITE, HYBRID, HYBRID_MOE, MIXTRAL, OLMOE, QWEN_EXPERTS, QWEN_MOE
+from tiny_models import ARCTIC, DBRX, GEMMA, GRANITE, HYBRID, HYBRID_MOE, MIXTRAL, OLMOE, QWEN_EXPERTS, QWEN_MOE
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512, "rope_theta": 1e4}
@@ -36,13 +36,21 @@ MODELS = {
     "qwen3.5-multimodal": HYBRID | {"multimodal": True, "tie_word_embeddings": True, "rope_parameters": M_ROPE},
     "gemma3": GEMMA,
     "gemma3-multimodal": GEMMA | {"multimodal": True, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+}
+EXPERT_MODELS = {
     "mixtral": MIXTRAL,
     "olmoe": OLMOE,
     "granite-moe": GRANITE,
     "qwen1.5-moe": QWEN_MOE | {"mlp_only_layers": [1]},
     "qwen3-moe": QWEN_EXPERTS | {"family": "qwen3_moe", "norm_topk_prob": True, "decoder_sparse_step": 2},
     "qwen3.5-moe": HYBRID_MOE | {"multimodal": True},
+    "dbrx": DBRX,
+    "dbrx-raw-scores": DBRX
+    | {"ffn_config": DBRX["ffn_config"] | {"moe_normalize_expert_weights": None}, "dtype": torch.float32},
+    "arctic": ARCTIC,
+    "arctic-top-1": ARCTIC | {"num_experts_per_tok": 1},
 }
+MODELS |= EXPERT_MODELS
 
 # Published config.json files spell these as transformers 4 did, or leave them out.
 OLDER_CONFIGS = {

@@ -13,7 +13,7 @@ from program import SMALL, SMALL_PLAN
 from test_families import MODELS, YARN
 
 FAMILIES = ["llama", "llama-biases-head-80", "yarn-rope", "mistral-window", "qwen3", "neox", "neox-sequential"]
-FAMILIES += ["qwen3.5", "gemma3", "olmoe", "granite-moe", "qwen1.5-moe"]
+FAMILIES += ["qwen3.5", "gemma3", "olmoe", "granite-moe", "qwen1.5-moe", "dbrx", "arctic"]
 CAPTURE = ["--fit-spans", 1, "--spans", 1, "--save-samples", "--formats", "mm3", "--bits", 16, "--precision", "f32"]
 
 

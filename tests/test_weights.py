@@ -53,6 +53,13 @@ def test_nf4_equals_bitsandbytes(kvcal, tmp_path, name, weights):
     assert torch.equal(logits(kvcal, folder, IDS, weights=weights), logits(kvcal, twin, IDS))
 
 
+@pytest.mark.parametrize("name", ["olmoe", "qwen1.5-moe", "dbrx", "arctic"])
+def test_nf4_rounds_the_same_modules_of_a_mixture_as_transformers(kvcal, tmp_path, name):
+    folder = tiny_models.save(tmp_path / name, **MODELS[name])
+    twin = save_rounded(tmp_path / "twin", folder, False)
+    assert torch.equal(logits(kvcal, folder, IDS, weights="nf4"), logits(kvcal, twin, IDS))
+
+
 def test_blocks_of_zeros_and_short_last_blocks(kvcal, tmp_path):
     def prune(model):
         model.model.layers[0].mlp.down_proj.weight[:2] = 0
@@ -114,6 +121,13 @@ def test_fp8_equals_its_decoded_twin(kvcal, tmp_path, name):
     save_file(encode_fp8(folder, *FP8[name]), twin / "model.safetensors")
     for weights in ("native", "nf4"):
         assert torch.equal(logits(kvcal, folder, IDS, weights=weights), logits(kvcal, twin, IDS, weights=weights))
+
+
+def test_fp8_experts_equal_their_decoded_twins(kvcal, tmp_path):
+    folder = tiny_models.save(tmp_path / "model", **MODELS["qwen3-moe"])
+    twin = shutil.copytree(folder, tmp_path / "twin")
+    save_file(encode_fp8(folder, *FP8["blocks"]), twin / "model.safetensors")
+    assert torch.equal(logits(kvcal, folder, IDS), logits(kvcal, twin, IDS))
 
 
 def test_fp8_blocks_mean_the_same_as_to_transformers(kvcal, tmp_path):

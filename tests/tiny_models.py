@@ -3,7 +3,9 @@
 from functools import cache
 from pathlib import Path
 
+import arctic  # noqa: F401
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
@@ -43,18 +45,25 @@ EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2}
 LOCAL_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 72}
 QWEN_EXPERTS = EXPERTS | {"moe_intermediate_size": 56}
 MIXTRAL = LOCAL_EXPERTS | {"family": "mixtral"}
-OLMOE = EXPERTS | {"family": "olmoe", "num_experts_per_tok": 3, "intermediate_size": 72, "clip_qkv": 1.5}
+OLMOE = EXPERTS | {"family": "olmoe", "num_experts_per_tok": 3, "intermediate_size": 72, "clip_qkv": 2.5}
 GRANITE = LOCAL_EXPERTS | {
     "family": "granitemoe",
-    "embedding_multiplier": 12.0,
+    "embedding_multiplier": 3.0,
     "attention_multiplier": 0.125,
     "residual_multiplier": 0.22,
     "logits_scaling": 0.6,
     "rms_norm_eps": 0.01,
-    "tie_word_embeddings": True,
 }
 QWEN_MOE = QWEN_EXPERTS | {"family": "qwen2_moe", "shared_expert_intermediate_size": 104}
-HYBRID_MOE = HYBRID | QWEN_MOE | {"family": "qwen3_5_moe_text"}
+HYBRID_MOE = HYBRID | QWEN_MOE | {"family": "qwen3_5_moe_text", "stacked": True}
+DBRX = {
+    "family": "dbrx",
+    "d_model": 128,
+    "attn_config": {"kv_n_heads": 2, "clip_qkv": 2.5, "rope_theta": 5e5},
+    "ffn_config": {"ffn_hidden_size": 72, "moe_num_experts": 6, "moe_top_k": 2},
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
+}
+ARCTIC = LOCAL_EXPERTS | {"family": "arctic", "moe_layer_frequency": 1, "parallel_attn_mlp_res": True}
 VISION = {
     "qwen3_5": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},
     "qwen3_5_moe": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},
@@ -102,8 +111,29 @@ def draw_weights(model):
             weight.normal_(0.0, 1.4 * weight[0].numel() ** -0.5)
 
 
-def save(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", edit=None, multimodal=False, **settings):
-    """`edit(model)` may change the weights before they are saved."""
+def stack_experts(path):
+    tensors = load_file(path)
+    for name in [name for name in tensors if name.endswith("mlp.gate.weight")]:
+        prefix, experts = name.removesuffix("gate.weight") + "experts", range(len(tensors[name]))
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{prefix}.{expert}.{role}_proj.weight") for expert in experts])
+            for role in ("gate", "up", "down")
+        )
+        tensors |= {f"{prefix}.gate_up_proj": torch.cat([gate, up], 1), f"{prefix}.down_proj": down}
+    save_file(tensors, path)
+
+
+def save(
+    folder,
+    family="llama",
+    dtype=torch.bfloat16,
+    shard_size="1GB",
+    edit=None,
+    multimodal=False,
+    stacked=False,
+    **settings,
+):
+    """`edit(model)` may change the weights before they are saved. `stacked` keeps all of a layer's experts in two tensors."""
     grouped = {} if family == "gpt_neox" else {"num_key_value_heads": 2}
     torch.manual_seed(0)
     model = build(family, multimodal, SHAPE | grouped | settings)
@@ -112,5 +142,7 @@ def save(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", edit=No
         with torch.no_grad():
             edit(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    if stacked:
+        stack_experts(folder / "model.safetensors")
     tokenizer().save(str(folder / "tokenizer.json"))
     return folder

@@ -18,9 +18,9 @@ typedef struct {
     float scale;
 } RoutingRule;
 
-// Above 0, and in the order of choice. It orders NaNs too, so that every row gets its experts.
+// Above 0, and in the order of choice. A NaN comes first, so that it reaches the output.
 SHARED_INLINE uint64_t routing_rank(const float *logits, int expert) {
-    uint32_t bits = float_to_bits(logits[expert]);
+    uint32_t bits = float_to_bits(isnan(logits[expert]) ? INFINITY : logits[expert]);
     return (uint64_t)(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | (uint32_t)(EXPERTS_MAX - expert);
 }
 

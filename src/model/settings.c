@@ -58,14 +58,14 @@ json_t *settings_rename(Settings settings, const char *names) {
     json_t *renamed = json_object(), *path;
     const char *key;
     json_object_foreach(all, key, path) {
-        if (json_object_get(settings.object, key))
-            continue;
         g_auto(GStrv) steps = g_strsplit(json_string_value(path), ".", -1);
         json_t *value = settings.object;
         for (char **step = steps; *step; step++)
             value = json_object_get(value, *step);
-        json_object_set(settings.object, key, value);
-        json_object_set(renamed, key, path);
+        if (value || !json_object_get(settings.object, key))
+            json_object_set(renamed, key, path);
+        if (value)
+            json_object_set(settings.object, key, value);
     }
     return renamed;
 }

@@ -24,8 +24,8 @@ bool settings_switch(Settings settings, const char *key, bool otherwise);
 // Refuses a value that is not in `supported`, a JSON array.
 void settings_require_one_of(Settings settings, const char *key, json_t *supported);
 
-// `names` is JSON or NULL. For each of its keys that the object lacks, copies the value from the path that it gives, in
-// which "a.b" is b in the object a. Gives those keys with their paths, for the second function to put into the error.
+// `names` is JSON or NULL. Each of its keys takes the value at the path that it gives, if there is one; "a.b" is b in
+// the object a. Gives the keys with their paths, for the second function to put into the error.
 json_t *settings_rename(Settings settings, const char *names);
 void settings_name_as_in_file(Settings settings, json_t *renamed);
 

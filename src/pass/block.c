@@ -15,39 +15,39 @@ void block_project_backward(Pass *pass, const LayerWeights *layer, const Gradien
     start_layer(pass, layer)->project_backward(pass, layer, gradients);
 }
 
-// Whether the layer has this branch, and it reads the layer's input, or else the mixer's result.
-static bool runs(const Pass *pass, const LayerWeights *layer, Branch branch, bool parallel) {
-    const ModelConfig *config = pass->config;
-    if (branch == BRANCH_MLP)
-        return config_layer_has_mlp(config, layer->index) && config->parallel_residual == parallel;
-    return config->routed[layer->index] && config->family->experts.beside_attention == parallel;
-}
-
-static void feed_forward(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row, bool parallel) {
-    if (runs(pass, layer, BRANCH_MLP, parallel))
-        mlp_add(pass, layer, residual, first_row);
-    else if (runs(pass, layer, BRANCH_EXPERTS, parallel))
-        experts_add(pass, layer, residual, first_row);
-}
-
-static void feed_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients, bool parallel) {
-    if (runs(pass, layer, BRANCH_MLP, parallel))
-        mlp_backward(pass, layer, gradients);
-    else if (runs(pass, layer, BRANCH_EXPERTS, parallel))
-        experts_backward(pass, layer, gradients);
-}
-
-// A parallel branch comes between the two halves of attention, so that both read the same residual.
+// A parallel MLP comes between the two halves of attention, so that both read the same residual. Experts beside
+// attention read a copy of it, and come last, so that the MLP does not read their result.
 void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row) {
-    feed_forward(pass, layer, residual, first_row, true);
+    const ModelConfig *config = pass->config;
+    bool routed = config->routed[layer->index], beside = routed && config->family->experts.beside_attention;
+    Matrix expert_input = pass->now.inputs[BRANCH_EXPERTS];
+    if (beside)
+        pass->device->ops.convert(pass->device, expert_input, residual);
+    if (config->parallel_residual)
+        mlp_add(pass, layer, residual, first_row);
     start_layer(pass, layer)->finish(pass, layer, arm, residual, first_row);
-    feed_forward(pass, layer, residual, first_row, false);
+    if (!config->parallel_residual && config_layer_has_mlp(config, layer->index))
+        mlp_add(pass, layer, residual, first_row);
+    if (routed && !beside && expert_input.data)
+        pass->device->ops.convert(pass->device, expert_input, residual);
+    if (routed)
+        experts_add(pass, layer, residual, beside ? expert_input : residual, first_row);
 }
 
 void block_finish_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm, const Gradients *gradients) {
-    feed_backward(pass, layer, gradients, false);
+    const ModelConfig *config = pass->config;
+    bool routed = config->routed[layer->index], beside = routed && config->family->experts.beside_attention;
+    if (beside)
+        pass->device->ops.convert(pass->device, gradients->layer_output, gradients->residual);
+    else if (routed)
+        experts_backward(pass, layer, gradients, gradients->residual);
+    if (!config->parallel_residual && config_layer_has_mlp(config, layer->index))
+        mlp_backward(pass, layer, gradients);
     start_layer(pass, layer)->finish_backward(pass, layer, arm, gradients);
-    feed_backward(pass, layer, gradients, true);
+    if (config->parallel_residual)
+        mlp_backward(pass, layer, gradients);
+    if (beside)
+        experts_backward(pass, layer, gradients, gradients->layer_output);
 }
 
 Gradients block_new_gradients(Pass *pass) {
@@ -70,6 +70,8 @@ Gradients block_new_gradients(Pass *pass) {
     made.attention.out = pass_new_attended(pass, &made.gated);
     if (config_has_experts(config))
         made.expert_normed = arena_matrix(arena, TYPE_F32, pass->expert_rows, config->width);
+    if (config->family->experts.beside_attention)
+        made.layer_output = pass_new_residual(pass);
     if (config_has_delta(config)) {
         made.delta_out =
             arena_matrix(arena, TYPE_F32, pass->rows, config->delta.value_heads * config->delta.value_size);

@@ -14,6 +14,7 @@ void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix r
 // Gradients, each named for what it is the gradient of.
 typedef struct {
     Matrix residual;
+    Matrix layer_output; // if experts run beside attention
     AttentionGradients attention;
     Matrix gated; // attention.out is its right half
     Matrix delta_out, delta_in;

@@ -16,8 +16,10 @@ extern const Mixer attention_mixer, delta_mixer;
 
 void mlp_add(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row);
 void mlp_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients);
-void experts_add(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row);
-void experts_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients);
+
+// `input` may be the residual, and `given` its gradient.
+void experts_add(Pass *pass, const LayerWeights *layer, Matrix residual, Matrix input, int64_t first_row);
+void experts_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients, Matrix given);
 
 #define FOR_CHUNKS(first, from) for (int64_t first = (from); (first) < pass->rows; (first) += pass->chunk_rows)
 #define CHUNK(matrix) pass_chunk(pass, matrix, first)

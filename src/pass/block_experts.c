@@ -20,26 +20,24 @@ static void norm_and_route(Pass *pass, const LayerWeights *layer, Matrix normed,
     }
 }
 
-void experts_add(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row) {
+void experts_add(Pass *pass, const LayerWeights *layer, Matrix residual, Matrix input, int64_t first_row) {
     for (int64_t first = first_row; first < pass->rows; first += pass->expert_rows) {
         int64_t count = MIN(pass->expert_rows, pass->rows - first);
         Matrix x = matrix_rows(residual, first, count), normed = matrix_rows(pass->expert_normed, 0, count);
-        if (pass->now.inputs[BRANCH_EXPERTS].data)
-            pass->device->ops.convert(pass->device, matrix_rows(pass->now.inputs[BRANCH_EXPERTS], first, count), x);
-        norm_and_route(pass, layer, normed, x, first);
+        norm_and_route(pass, layer, normed, matrix_rows(input, first, count), first);
         FOR_BANKS(bank)
             mixture_add(&pass->mixtures[bank], x, normed, routing_at(pass, bank, first, count), &layer->banks[bank]);
     }
 }
 
-void experts_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients) {
+void experts_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients, Matrix given) {
     for (int64_t first = 0; first < pass->rows; first += pass->expert_rows) {
         int64_t count = MIN(pass->expert_rows, pass->rows - first);
         Matrix residual = matrix_rows(gradients->residual, first, count);
         Matrix normed = matrix_rows(gradients->expert_normed, 0, count);
         FOR_BANKS(bank)
-            mixture_backward(&pass->mixtures[bank], normed, residual, routing_at(pass, bank, first, count),
-                             &layer->banks[bank], bank > 0);
+            mixture_backward(&pass->mixtures[bank], normed, matrix_rows(given, first, count),
+                             routing_at(pass, bank, first, count), &layer->banks[bank], bank > 0);
         pass->device->ops.norm_backward(pass->device, residual, normed,
                                         matrix_rows(pass->now.inputs[BRANCH_EXPERTS], first, count),
                                         &layer->branches[BRANCH_EXPERTS].norm, true);

@@ -76,7 +76,7 @@ static Activations new_activations(Pass *pass, bool for_backward, Parts parts) {
         made.delta_in = arena_matrix(arena, TYPE_F32, rows, delta_in_cols(&config->delta));
     const bool has[BRANCH_COUNT] = {true, parts.mlp, parts.experts};
     for (Branch branch = 0; branch < BRANCH_COUNT; branch++) {
-        if (has[branch] && for_backward)
+        if (has[branch] && (for_backward || (branch == BRANCH_EXPERTS && config->family->experts.beside_attention)))
             made.inputs[branch] = pass_new_residual(pass);
         if (has[branch] && family_has_post_norms(config->family))
             made.outputs[branch] = arena_matrix(arena, TYPE_F32, rows, config->width);

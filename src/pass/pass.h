@@ -16,7 +16,7 @@ typedef struct {
     // These have a chunk's rows, unless a backward pass needs them.
     Matrix projected, delta_in, mlp_hidden;
     Matrix outputs[BRANCH_COUNT]; // if a norm follows them
-    // Only for a backward pass.
+    // Only for a backward pass, but for the input of experts beside attention.
     Matrix inputs[BRANCH_COUNT]; // the residual that each branch read
     float *log_sum_exp;
 } Activations;
