@@ -44,9 +44,13 @@ def round_trip(x, name):
 
 
 def logits_with_cache(model, ids, stored, recent=0):
-    """stored(x, layer, side) gives what is read of keys or values [1, head, row, value]: far away, and recently."""
+    """stored(x, layer, side) gives what is read of keys or values [1, head, row, value]: far away, and recently.
+
+    If `stored` has an attribute `queries`, that function rounds those.
+    """
 
     def attention(module, query, key, value, attention_mask, scaling, sliding_window=None, **_):
+        query = getattr(stored, "queries", lambda exact: exact)(query)
         group = query.shape[1] // key.shape[1]
         keys, values = (
             [copy.repeat_interleave(group, 1) for copy in stored(x, module.layer_idx, side)]

@@ -23,6 +23,7 @@ def engine_arms(size):
     """Each arm's formats of keys and values, and how else format_rules.cache_of is called."""
     return {
         "llama.cpp:q4_0": (llama_cpp(size, "q4_0", "q4_0"), {}),
+        "llama.cpp:q8_0": (llama_cpp(size, "q8_0", "q8_0"), {}),
         "llama.cpp:q5_1/iq4_nl": (llama_cpp(size, "q5_1", "iq4_nl"), {}),
         "llama.cpp:f16/q4_1": (["f16", llama_cpp(size, "", "q4_1")[1]], {}),
         "ik_llama.cpp:q6_0/q4_0": (["q6_0", "q4_0_refit"], {}),
@@ -64,6 +65,9 @@ def test_every_arm_matches_transformers_or_says_why_not(kvcal, tmp_path, size):
     model, scales, found = oracle.load(folder), load_file(result.folder / "dictionaries.safetensors"), result.datasets
     for index, name in enumerate(list(result.arms)[1:], 1):
         cache = format_rules.cache_of(arms[name][0], scales=scales, **arms[name][1])
+        if name.startswith("llama.cpp:q"):
+            rounding = format_rules.cache_of(llama_cpp(size, "q8_0", "q8_0"))
+            cache.queries = lambda queries, rounding=rounding: rounding(queries, 0, 0)[0]
         kl = oracle.scores(model, sample_windows()[:2], 48, cache, 32 if "kivi" in name else 0)[0]
         assert np.median(abs(found["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
 

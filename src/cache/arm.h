@@ -18,7 +18,8 @@ typedef struct {
     GBytes *tables;            // [cell], if some format is fitted
     float *scales; // [side_number][SCALES_MAX], once they are fitted. A side that needs them has one format.
     Spared spared;
-    char *obstacle; // why its engine cannot hold this model so, or NULL
+    Format query_format; // what its engine rounds queries to before they meet the keys
+    char *obstacle;      // why its engine cannot hold this model so, or NULL
 } Arm;
 
 Arm *arm_uniform(const char *name, const ModelConfig *config, Format keys, Format values);

@@ -27,6 +27,7 @@ typedef struct {
     int smallest_head;
     EngineRotation rotation;         // of quantized sides
     int rotation_limits[SIDE_COUNT]; // on the block, unless 0
+    const char *query_format;        // of the queries that meet quantized keys, rotated as those are; or NULL
 } ServingEngine;
 
 extern const ServingEngine serving_engines[]; // ends with a NULL name

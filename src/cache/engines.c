@@ -47,6 +47,9 @@ static void set_side(Arm *arm, const ServingEngine *engine, Choice choice, Side 
         if (cell.side == side && !leaves_layer_alone(engine, choice.type, config, cell.layer))
             arm->formats[number] = format;
     }
+    if (side == SIDE_KEYS && format.bits < 16 && engine->query_format)
+        arm->query_format = format_of(engine, (Choice){&(EngineType){.keys = engine->query_format}, format.rotated},
+                                      side, config->head_size);
     if (!arm->obstacle)
         arm->obstacle = obstacle_of(engine, choice, config->head_size);
 }

@@ -1,4 +1,4 @@
-// Which operands a run uses. `auto` keeps each KL within 10% or 2e-5 of its value in f32.
+// Which operands a run uses. `auto` keeps what rounding adds to a KL under 10% of it, or under 2e-5.
 #pragma once
 
 #include "commands/run.h"

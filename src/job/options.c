@@ -107,7 +107,7 @@ const Option option_table[] = {
      .help = "for mse: a head whose 4-bit error is under this gets 4 bits; any other gets 8"},
     {OPTION("device", CHOICE, device, DEVICE, "auto|cpu|cuda", "auto"), .help = "auto takes a visible GPU"},
     {OPTION("precision", CHOICE, precision, RUNS, "auto|bf16|f16|f32", "auto"),
-     .help = "the operands of products; auto takes the fastest that leaves each KL as it is in f32, and for "
+     .help = "the operands of products; auto takes the fastest whose rounding adds little to each KL, and for "
              "extract f32"},
     {OPTION("seed", AMOUNT, seed, SCORES, "N", "0"), .help = "of all random draws"},
     {OPTION("tokens-hash", TEXT, tokens_hash, RUNS, "HASH", NULL),

@@ -99,6 +99,7 @@ static Attention attention_call(Pass *pass, int layer, DeviceArm arm, int64_t fi
                       .window = pass->config->windows[layer],
                       .scale = pass->config->attention_scale};
     storage_read(&call, pass, arm, layer, first, length);
+    storage_round_queries(&call, pass, arm);
     bool exact = arm_is_exact(arm.arm, layer, SIDE_KEYS) && arm_is_exact(arm.arm, layer, SIDE_VALUES);
     call.recent = exact ? 0 : arm.arm->spared.recent;
     return call;

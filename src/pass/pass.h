@@ -46,7 +46,7 @@ typedef struct {
     Mixture mixtures[BANK_COUNT];
 
     // For arms that need them; see storage.h.
-    Matrix recent[SIDE_COUNT], transformed, decoded, one_head;
+    Matrix recent[SIDE_COUNT], transformed, decoded, one_head, rounded_queries, wide_queries;
 } Pass;
 
 // Callers add what else they need to the arena, then call pass_check.

@@ -48,6 +48,18 @@ static DeviceTable *upload_tables(Pass *pass, const Arm *arm) {
     return kept->cells;
 }
 
+static const Format *upload_query_formats(Pass *pass, Format format) {
+    Matrix queries = pass->now.queries;
+    if (!pass->rounded_queries.rows) {
+        pass->rounded_queries = arena_matrix(&pass->arena, queries.type, queries.rows, queries.cols);
+        pass->wide_queries = arena_matrix(&pass->arena, TYPE_F32, pass->chunk_rows, queries.cols);
+    }
+    g_autofree Format *formats = g_new(Format, pass->config->heads);
+    for (int head = 0; head < pass->config->heads; head++)
+        formats[head] = format;
+    return arena_upload(&pass->arena, formats, pass->config->heads * sizeof *formats);
+}
+
 DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
     int cells = cell_count(pass->config);
     g_autofree Format *spared = g_new(Format, cells);
@@ -58,11 +70,28 @@ DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
         if (arm->spared.recent && !pass->recent[side].rows)
             pass->recent[side] = pass_new_side(pass, pass->engine->type);
     return (DeviceArm){
-        arm, arena_upload(&pass->arena, arm->formats, cells * sizeof(Format)),
+        arm,
+        arena_upload(&pass->arena, arm->formats, cells * sizeof(Format)),
         arena_upload(&pass->arena, spared, cells * sizeof(Format)),
         arm->scales ? arena_upload(&pass->arena, arm->scales, side_count(pass->config) * SCALES_MAX * sizeof(float))
                     : NULL,
-        arm->tables ? upload_tables(pass, arm) : NULL};
+        arm->tables ? upload_tables(pass, arm) : NULL,
+        arm->query_format.kind != FORMAT_EXACT ? upload_query_formats(pass, arm->query_format) : NULL};
+}
+
+void storage_round_queries(Attention *call, Pass *pass, DeviceArm arm) {
+    if (!arm.query_formats)
+        return;
+    Matrix rounded = matrix_rows(pass->rounded_queries, 0, call->queries.rows);
+    for (int64_t first = 0; first < rounded.rows; first += pass->chunk_rows) {
+        Matrix wide = matrix_rows(pass->wide_queries, 0, MIN(pass->chunk_rows, rounded.rows - first));
+        pass->device->ops.convert(pass->device, wide, matrix_rows(call->queries, first, wide.rows));
+        pass->device->ops.quantize(pass->device, &(Quantize){.out = matrix_rows(rounded, first, wide.rows),
+                                                             .in = wide,
+                                                             .formats = arm.query_formats,
+                                                             .head_size = call->head_size});
+    }
+    call->queries = rounded;
 }
 
 // One side of one sample in one layer.
