@@ -9,7 +9,8 @@ static bool run_case(Trial *trial, int number, bool backward) {
     } cases[] = {{ACTIVATION_SILU, 3, 72, true, false, 6},        {ACTIVATION_SILU, 35, 1544, true, true, 120},
                  {ACTIVATION_GELU, 9, 520, false, true, 7},       {ACTIVATION_GELU, 4, 64, true, false, 100},
                  {ACTIVATION_GELU_TANH, 7, 264, false, false, 5}, {ACTIVATION_GELU_TANH, 2, 40, true, true, 100},
-                 {ACTIVATION_SIGMOID, 5, 520, true, true, 100},   {ACTIVATION_SIGMOID, 3, 72, false, false, 8}};
+                 {ACTIVATION_SIGMOID, 5, 520, true, true, 100},   {ACTIVATION_SIGMOID, 3, 72, false, false, 8},
+                 {ACTIVATION_RELU, 6, 200, false, true, 3},       {ACTIVATION_RELU, 3, 72, true, false, 3}};
     PICK_CASE(cases, number);
     trial_label(trial, "activation %d, %d x %d", c.activation, c.rows, c.cols);
     Device *device = trial->device;

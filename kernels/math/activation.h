@@ -5,7 +5,7 @@
 
 #include "base/matrix.h"
 
-typedef enum { ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SIGMOID } Activation;
+typedef enum { ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SIGMOID, ACTIVATION_RELU } Activation;
 
 // The tanh form of GELU is x * sigmoid(GELU_TANH_ARGUMENT(x)). A macro, so that it also takes vectors.
 #define GELU_TANH_ARGUMENT(x) (1.5957691216057308f * (x) * (1.0f + 0.044715f * (x) * (x)))
@@ -13,6 +13,8 @@ typedef enum { ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATIO
 #define NORMAL_DENSITY_AT_0 0.3989422804014327f
 
 SHARED_INLINE float activation_apply(Activation activation, float x) {
+    if (activation == ACTIVATION_RELU)
+        return x < 0 ? 0 : x;
     if (activation == ACTIVATION_GELU)
         return 0.5f * x * erfcf(-0.7071067811865476f * x);
     return (activation == ACTIVATION_SIGMOID ? 1.0f : x) /
@@ -20,6 +22,8 @@ SHARED_INLINE float activation_apply(Activation activation, float x) {
 }
 
 SHARED_INLINE float activation_slope(Activation activation, float x) {
+    if (activation == ACTIVATION_RELU)
+        return x > 0 ? 1.0f : 0.0f;
     if (activation == ACTIVATION_GELU)
         return 0.5f * erfcf(-0.7071067811865476f * x) + x * NORMAL_DENSITY_AT_0 * expf(-0.5f * x * x);
     if (activation == ACTIVATION_SIGMOID) {

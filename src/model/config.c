@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "model/encoder_decoder.h"
+
 enum { SIZE_MAX_IN_CONFIG = 1 << 22 };
 
 static bool read_sizes(ModelConfig *config, Settings settings) {
@@ -34,9 +36,13 @@ static bool read_activation(ModelConfig *config, Settings settings) {
     static const struct {
         const char *name;
         Activation activation;
-    } known[] = {{"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
-                 {"gelu", ACTIVATION_GELU},           {"gelu_new", ACTIVATION_GELU_TANH},
-                 {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH}};
+    } known[] = {{"silu", ACTIVATION_SILU},
+                 {"swish", ACTIVATION_SILU},
+                 {"gelu", ACTIVATION_GELU},
+                 {"gelu_new", ACTIVATION_GELU_TANH},
+                 {"gelu_fast", ACTIVATION_GELU_TANH},
+                 {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+                 {"relu", ACTIVATION_RELU}};
     const char *name = json_member_text(settings.object, config->family->activation_key, "");
     for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
         if (g_str_equal(name, known[i].name)) {
@@ -158,10 +164,20 @@ static void read_multipliers(ModelConfig *config, Settings settings) {
     config->logit_scale = (float)(1 / settings_number(settings, "logits_scaling", 1));
 }
 
+static bool read_encoder_decoder(ModelConfig *config, Settings settings, json_t *rope_override) {
+    return check_supported(config->family, settings) &&
+           (!rope_override || fail_input(settings.error, "the model has no RoPE for --rope-scaling to change")) &&
+           encoder_decoder_read(config, settings) && read_sizes(config, settings) &&
+           read_activation(config, settings) &&
+           fp8_read_config(&config->fp8_block, json_object_get(settings.object, "quantization_config"), settings.error);
+}
+
 static bool read_usual_keys(ModelConfig *config, Settings settings, json_t *rope_override) {
     const Family *family = config->family;
     json_object_update_missing_new(settings.object, json_loads(family->defaults, 0, NULL));
     config->norm_epsilon = settings_number(settings, family->epsilon_key, REQUIRED);
+    if (family->has_encoder)
+        return read_encoder_decoder(config, settings, rope_override);
     if (!check_supported(family, settings) || !read_layers(config, settings) ||
         !experts_read(config->banks, config->routed, config->layers, family, settings) ||
         !read_sizes(config, settings) || !read_activation(config, settings) ||

@@ -9,6 +9,17 @@
 
 enum { LAYERS_MAX = 1024, HEADS_MAX = 4096 };
 
+typedef enum { ENCODER, DECODER, HALF_COUNT } Half;
+
+// All zero unless the model is an encoder-decoder.
+typedef struct {
+    int layers[HALF_COUNT];
+    int buckets, farthest; // of the relative position bias: all distances from the farthest on share a bucket
+    int start_token;       // the decoder's first input
+    int capacity;          // the tokens of a sequence that one expert takes
+    bool gated, router_bias;
+} Halves;
+
 typedef struct {
     const Family *family;
     int layers, width, vocabulary;
@@ -20,6 +31,7 @@ typedef struct {
     DeltaRule delta;         // the shape of the other layers, without weights
     bool routed[LAYERS_MAX]; // whether each layer has experts
     BankShape banks[BANK_COUNT];
+    Halves halves;
     float norm_epsilon, attention_scale, embedding_scale, logit_scale;
     float clip; // the limit of queries, keys and values, or 0
     Activation activation;
@@ -44,6 +56,10 @@ static inline bool config_has_experts(const ModelConfig *config) {
 
 static inline bool config_layer_has_mlp(const ModelConfig *config, int layer) {
     return !config->routed[layer] || config->family->experts.beside_attention;
+}
+
+static inline int config_first_layer(const ModelConfig *config, Half half) {
+    return half == DECODER ? config->halves.layers[ENCODER] : 0;
 }
 
 // Adds a layer after those that are there.

@@ -57,6 +57,12 @@ static const Layout neox_layouts[] = {{"gpt_neox.", "embed_out"}, {0}};
 
 #define QWEN_DEFAULTS "\"max_position_embeddings\": 32768, \"sliding_window\": 4096, \"max_window_layers\": 28"
 
+#define T5_LIKE                                                                                                        \
+    .has_encoder = true, .activation_key = "dense_act_fn", .epsilon_key = "layer_norm_epsilon",                        \
+    .renamed = "{\"hidden_size\": \"d_model\", \"intermediate_size\": \"d_ff\", \"head_dim\": \"d_kv\", "              \
+               "\"num_attention_heads\": \"num_heads\"}",                                                              \
+    .defaults = "{\"layer_norm_epsilon\": 1e-6, \"head_dim\": 64}", .supported = "{\"router_dtype\": [\"float32\"]}"
+
 static const Family families[] = {
     {
         .model_type = "llama",
@@ -249,6 +255,8 @@ static const Family families[] = {
                     .lone_score_stays = true,
                     .beside_attention = true},
     },
+    {.model_type = "t5", T5_LIKE},
+    {.model_type = "switch_transformers", T5_LIKE, .experts = {.width = "d_ff"}},
 };
 
 const Family *family_find(const char *model_type, GError **error) {

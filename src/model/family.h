@@ -72,6 +72,7 @@ typedef struct {
     const char *score_scale_key; // if another number than the head size scales the attention scores
     const char *clip_key;        // if queries, keys and values are limited before RoPE
     ExpertKeys experts;
+    bool has_encoder; // then encoder_decoder.c knows its other keys and its tensors
     bool centred_norms, norm_biases;
     bool whole_norms;             // the query and key norms span all heads
     bool multipliers;             // Granite's: on the embedding, the scores, the branches and the logits

@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include "model/encoder_decoder.h"
 #include "model/expert_tensors.h"
 
 static Matrix find_vector(Binder binder, const char *name, const char *suffix, int64_t size) {
@@ -90,17 +91,11 @@ static Matrix find_vocabulary_matrix(Binder binder, const char *own, const char 
     return binder_find(binder, borrowed ? twin : own, "", checkpoint_shape(config->vocabulary, config->width));
 }
 
-Model *model_open(const char *folder, const ModelConfig *config, GError **error) {
-    g_autoptr(Model) model = g_new0(Model, 1);
-    model->config = *config;
-    model->layers = g_new0(LayerTensors, config->layers);
-    model->checkpoint = checkpoint_open(folder, error);
-    if (!model->checkpoint)
-        return NULL;
+static void bind_decoder(Model *model, GError **error) {
+    const ModelConfig *config = &model->config;
     const TensorNames *names = &config->family->names;
     const Layout *layout = find_layout(model->checkpoint, names);
-    GError *cause = NULL;
-    Binder binder = {model->checkpoint, config, layout->body, &cause};
+    Binder binder = {model->checkpoint, config, layout->body, error};
     g_autofree char *embedding = g_strconcat(layout->body, names->embedding, ".weight", NULL);
     g_autofree char *head = g_strconcat(layout->head, ".weight", NULL);
     model->embedding = find_vocabulary_matrix(binder, embedding, head);
@@ -108,6 +103,17 @@ Model *model_open(const char *folder, const ModelConfig *config, GError **error)
     model->final_norm = find_norm(binder, names->final_norm, config->width);
     for (int layer = 0; layer < config->layers; layer++)
         bind_layer(binder, &model->layers[layer], layer);
+}
+
+Model *model_open(const char *folder, const ModelConfig *config, GError **error) {
+    g_autoptr(Model) model = g_new0(Model, 1);
+    model->config = *config;
+    model->layers = g_new0(LayerTensors, config->layers);
+    model->checkpoint = checkpoint_open(folder, error);
+    if (!model->checkpoint)
+        return NULL;
+    GError *cause = NULL;
+    (config->family->has_encoder ? encoder_decoder_bind : bind_decoder)(model, &cause);
     if (!cause)
         return g_steal_pointer(&model);
     g_propagate_error(error, cause);
@@ -136,7 +142,8 @@ ProductValues model_product_values(const Model *model) {
     ProductValues values = {.all = model->head.rows * model->head.cols};
     values.largest_part = values.all;
     for (const LayerTensors *layer = model->layers; layer < model->layers + model->config.layers; layer++) {
-        int64_t own = 0;
+        int64_t own =
+            product_values(&layer->cross.in) + product_values(&layer->cross_keys) + product_values(&layer->cross.out);
         for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
             own += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
         for (Bank bank = 0; bank < BANK_COUNT; bank++)

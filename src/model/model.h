@@ -32,6 +32,9 @@ typedef struct {
     struct {
         Matrix filter, decay_log, decay_bias, norm_weight;
     } delta;
+    // A decoder's attention to its encoder. The branch gives the queries, and the product the keys, then the values.
+    BranchTensors cross;
+    Product cross_keys;
 } LayerTensors;
 
 typedef struct {
@@ -39,6 +42,8 @@ typedef struct {
     Checkpoint *checkpoint;
     Matrix embedding, head; // [vocabulary, width]
     NormTensors final_norm;
+    NormTensors encoder_norm;
+    Matrix position_biases[HALF_COUNT]; // [bucket, head]
     LayerTensors *layers;
 } Model;
 

@@ -64,6 +64,8 @@ static void stack_product(Stack *stack, const Product *product, WeightStorage st
     Matrix padding = matrix_rows(g_array_index(stack->weights, Matrix, 0), 0, 8 - rows % 8);
     padding.stride = 0; // there may be only one row to repeat
     append(stack->weights, padding);
+    for (int64_t row = 0; row < padding.rows && stack->biases->len; row++)
+        append(stack->biases, matrix_cols(g_array_index(stack->biases, Matrix, 0), 0, 1));
 }
 
 Stack product_read(const Product *products, int count, WeightStorage storage, NumberType type) {

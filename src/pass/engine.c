@@ -87,6 +87,12 @@ static Linear load_linear(Arena *arena, const Product *product, const Engine *en
     return load_products(arena, product, 1, engine, engine->type);
 }
 
+static BranchWeights load_branch(Arena *arena, const BranchTensors *from, const Engine *engine) {
+    const ModelConfig *config = &engine->model->config;
+    return (BranchWeights){load_norm(arena, from->norm, config), load_norm(arena, from->post_norm, config),
+                           load_linear(arena, &from->in, engine), load_linear(arena, &from->out, engine)};
+}
+
 static BankWeights load_bank(Arena *arena, const BankTensors *bank, const Engine *engine) {
     return (BankWeights){load_products(arena, &bank->router, 1, engine, TYPE_F32),
                          load_products(arena, bank->in, bank->count, engine, engine->type),
@@ -96,12 +102,10 @@ static BankWeights load_bank(Arena *arena, const BankTensors *bank, const Engine
 static void load_layer(LayerWeights *weights, const LayerTensors *tensors, const Engine *engine) {
     const ModelConfig *config = &engine->model->config;
     Arena *arena = &weights->arena;
-    for (Branch branch = 0; branch < BRANCH_COUNT; branch++) {
-        const BranchTensors *from = &tensors->branches[branch];
-        weights->branches[branch] =
-            (BranchWeights){load_norm(arena, from->norm, config), load_norm(arena, from->post_norm, config),
-                            load_linear(arena, &from->in, engine), load_linear(arena, &from->out, engine)};
-    }
+    for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
+        weights->branches[branch] = load_branch(arena, &tensors->branches[branch], engine);
+    weights->cross = load_branch(arena, &tensors->cross, engine);
+    weights->cross_keys = load_linear(arena, &tensors->cross_keys, engine);
     for (Bank bank = 0; bank < BANK_COUNT; bank++)
         weights->banks[bank] = load_bank(arena, &tensors->banks[bank], engine);
     weights->query_norm = load_norm(arena, tensors->query_norm, config).weight;

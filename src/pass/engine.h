@@ -36,6 +36,8 @@ typedef struct {
     BankWeights banks[BANK_COUNT];
     const float *query_norm, *key_norm;
     DeltaRule delta; // of a layer without a cache
+    BranchWeights cross;
+    Linear cross_keys;
 } LayerWeights;
 
 typedef struct {

@@ -3,7 +3,19 @@
 
 #include "kernels/devices.h"
 #include "pass/forward.h"
+#include "pass/two_halves.h"
 #include "text/corpus.h"
+
+// Fills what forward_window does for a decoder alone.
+static bool forward_halves(Outcome *outcome, Arena *arena, Engine *engine, Window window, GError **error) {
+    g_auto(TwoHalves) pass = two_halves_start(engine, window.scored);
+    if (!two_halves_run(&pass, window.tokens, engine->model->config.layers, (Watcher){0}, error) ||
+        !engine_head(engine, false, error))
+        return false;
+    outcome->normed = arena_matrix(arena, TYPE_F32, window.scored, pass.residual.cols);
+    engine->device->ops.norm(engine->device, outcome->normed, pass.residual, &engine->head.norm);
+    return device_finish(engine->device, error);
+}
 
 static bool write_logits(Device *device, const Model *model, const GArray *ids, GError **error) {
     g_autoptr(Engine) engine = engine_open(device, model, TYPE_F32, 0, false);
@@ -11,7 +23,9 @@ static bool write_logits(Device *device, const Model *model, const GArray *ids, 
     g_auto(Arena) arena = arena_new(device);
     Window window = {(const int32_t *)ids->data, 0, ids->len - 1};
     Outcome outcome;
-    if (!forward_window(&outcome, &arena, engine, window, (Arms){(const Arm *[]){reference}, 1}, error))
+    if (model->config.family->has_encoder
+            ? !forward_halves(&outcome, &arena, engine, window, error)
+            : !forward_window(&outcome, &arena, engine, window, (Arms){(const Arm *[]){reference}, 1}, error))
         return false;
     Matrix logits = arena_matrix(&arena, TYPE_F32, window.scored, round_up(model->config.vocabulary, 8));
     for (int tile = 0; tile < engine->head.tile_count; tile++) {

@@ -17,6 +17,8 @@ INLINE Floats normal_distribution(Floats x) {
 }
 
 INLINE Floats activation_gate(Activation activation, Floats x) {
+    if (activation == ACTIVATION_RELU)
+        return choose(x > 0, splat(1), splat(0));
     return activation == ACTIVATION_GELU ? normal_distribution(x)
                                          : sigmoid(activation == ACTIVATION_GELU_TANH ? GELU_TANH_ARGUMENT(x) : x);
 }
@@ -31,6 +33,8 @@ INLINE Floats activated_slope(Activation activation, Floats x) {
         return small * (1.0f - small);
     }
     Floats gate = activation_gate(activation, x);
+    if (activation == ACTIVATION_RELU)
+        return gate;
     if (activation == ACTIVATION_GELU)
         return gate + x * NORMAL_DENSITY_AT_0 * exponential(-0.5f * x * x);
     return gate + x * gate * (1.0f - gate) * (activation == ACTIVATION_SILU ? splat(1) : GELU_TANH_ARGUMENT_SLOPE(x));
