@@ -2,7 +2,7 @@
 #include "cluster/cluster.h"
 #include "commands/choices.h"
 #include "commands/commands.h"
-#include "commands/extraction.h"
+#include "commands/extract_halves.h"
 #include "commands/not_finite.h"
 #include "pass/block.h"
 
@@ -27,9 +27,7 @@ static bool choose_stack(GArray *stacks, const Run *run, GError **error) {
     LayerStack stack = layer_stack_new(NULL, length, length, true);
     stack.experts = config->banks[BANK_ROUTED].rule.experts;
     stack.chosen_experts = config->banks[BANK_ROUTED].rule.chosen;
-    for (int head = 0; head < config->heads; head++)
-        if (heads[head])
-            g_array_append_val(stack.heads, head);
+    layer_stack_choose_heads(&stack, heads, config->heads);
     for (int layer = 0, routers = 0; layer < config->layers; routers += config->routed[layer++]) {
         if (layers[layer] && config_layer_is_cached(config, layer))
             g_array_append_vals(stack.attention_layers,
@@ -45,7 +43,7 @@ static bool choose_stack(GArray *stacks, const Run *run, GError **error) {
 static bool prepare(void *context, Run *run, G_GNUC_UNUSED Results *results, G_GNUC_UNUSED GString *state,
                     GError **error) {
     Extract *extract = context;
-    if (!choose_stack(extract->stacks, run, error))
+    if (!(run->inputs.config.family->has_encoder ? extract_halves_choose : choose_stack)(extract->stacks, run, error))
         return false;
     extract->file_bytes = extraction_announce(extract->stacks, run->options->npz);
     run->arms = g_ptr_array_new_with_free_func((GDestroyNotify)arm_free);
@@ -100,6 +98,8 @@ static bool extract(void *context, Run *run, Results *results, GError **error) {
     g_auto(Extraction) extraction = {0};
     if (!extraction_start(&extraction, run, job->stacks, job->file_bytes, error))
         return false;
+    if (run->inputs.config.family->has_encoder)
+        return extract_halves_walk(&extraction, error) && extraction_finish(&extraction, results, error);
     if (walk_decoder(&extraction, &g_array_index(job->stacks, LayerStack, 0), error))
         return extraction_finish(&extraction, results, error);
     if (extraction.not_finite >= 0 && cluster_leads())

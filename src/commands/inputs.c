@@ -47,7 +47,10 @@ bool inputs_read_config(Inputs *inputs, const Options *options, GError **error) 
     if (!config_read(&inputs->config, path, options->rope_scaling, error))
         return false;
     inputs->config.storage = weight_storage_named(options->weights);
-    return true;
+    const Family *family = inputs->config.family;
+    return !family->has_encoder || options->command == EXTRACT || options->command == FETCH ||
+           fail_input(error, "%s is an encoder-decoder (%s), which only extract runs; %s needs a decoder-only model",
+                      options->model, family->model_type, command_table[options->command].name);
 }
 
 static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelConfig *config, const Options *options,
@@ -63,9 +66,10 @@ static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelC
             return fail_input(error,
                               "the job needs %" G_GINT64_FORMAT
                               " positions, but the model was trained for %" G_GINT64_FORMAT
-                              "; lower %s--length, or pass --rope-scaling or --allow-long",
+                              "; lower %s--length, or pass %s--allow-long",
                               batch_length(all, sample) - unfed, config->rotary.longest,
-                              options->command == EXTRACT ? "" : "--context or ");
+                              options->command == EXTRACT ? "" : "--context or ",
+                              config->family->has_encoder ? "" : "--rope-scaling or ");
     return true;
 }
 

@@ -28,6 +28,12 @@ void layer_stack_clear(void *stack) {
     g_free(cleared->choices);
 }
 
+void layer_stack_choose_heads(LayerStack *stack, const bool *chosen, int count) {
+    for (int head = 0; head < count; head++)
+        if (chosen[head])
+            g_array_append_val(stack->heads, head);
+}
+
 int chosen_layer_index(const GArray *layers, int number) {
     int index = (int)layers->len - 1;
     while (index >= 0 && chosen_layer(layers, index).number != number)

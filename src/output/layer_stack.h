@@ -28,6 +28,8 @@ typedef struct {
 LayerStack layer_stack_new(const char *name, int64_t queries, int64_t keys, bool causal);
 void layer_stack_clear(void *stack);
 
+void layer_stack_choose_heads(LayerStack *stack, const bool *chosen, int count);
+
 static inline ChosenLayer chosen_layer(const GArray *layers, guint index) {
     return g_array_index(layers, ChosenLayer, index);
 }

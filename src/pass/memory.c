@@ -2,6 +2,7 @@
 
 #include "pass/capture.h"
 #include "pass/probes.h"
+#include "pass/two_halves.h"
 
 // Chunks stay multiples of this, so that a DeltaNet's own chunks begin at the same positions.
 enum { CHUNK_ROWS_MIN = 64 };
@@ -18,7 +19,9 @@ static size_t fit_bytes(const Engine *engine, const Workload *workload) {
 static MemoryPlan measure(const Engine *engine, const Workload *workload) {
     Arms arms = workload->arms;
     if (workload->window.scored == 0) {
-        size_t bytes = forward_first_group(engine, workload->window, arms, workload->held_bytes).bytes;
+        size_t bytes = engine->model->config.family->has_encoder
+                           ? workload->held_bytes + two_halves_bytes(engine, workload->window.context)
+                           : forward_first_group(engine, workload->window, arms, workload->held_bytes).bytes;
         return (MemoryPlan){bytes <= engine_spare_bytes(engine), engine_planned_weight_bytes(engine), bytes, 1};
     }
     size_t outcome_bytes = arms.count * forward_outcome_bytes(engine, workload->window);
