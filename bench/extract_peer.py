@@ -18,7 +18,6 @@ ATTENTION, ROUTING = "attention_matrices_multihead.npz", "routing_matrices.npz"
 Arrays = dict[str, npt.NDArray[np.float16]]
 
 
-@torch.inference_mode()
 def run_model(name: str, ids: npt.NDArray[np.int64], dtype: str) -> dict[str, Arrays]:
     model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="eager")
     outputs = model(torch.from_numpy(ids)[None], output_attentions=True, output_router_logits=True, use_cache=False)
@@ -50,6 +49,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--dtype", default="bfloat16")
     arguments = parser.parse_args()
+    torch.set_grad_enabled(False)
     arguments.out.mkdir(parents=True, exist_ok=True)
 
     def say_time(phase: str) -> None:

@@ -80,7 +80,9 @@ def test_a_layer_without_attention_still_has_its_router(kvcal, tmp_path):
     whole = extract(kvcal, folder, some_ids(30)).datasets
     part = extract(kvcal, folder, some_ids(30), "--layers", 2, "--npz")
     assert np.array_equal(part.datasets["router/logits"], whole["router/logits"][2:3])
-    assert np.load(part.folder / ATTENTION).files == [] and f"{ATTENTION}: 0 arrays" in kvcal.output("show", part.folder)
+    assert np.load(part.folder / ATTENTION).files == [] and f"{ATTENTION}: 0 arrays" in kvcal.output(
+        "show", part.folder
+    )
 
 
 @pytest.mark.parametrize("window", [None, 300])

@@ -92,6 +92,13 @@ def test_one_rank_downloads_each_file_once(kvcal, hub, tmp_path):
     assert f'model: "mistralai/Mistral-7B-Instruct-v0.3@{hub.commit}"' in (result.folder / "job.yaml").read_text()
 
 
+def test_extract_joins_wikitext_as_rows(kvcal, hub, llama, tmp_path):
+    job = ["extract", "--model", llama, "--text", "wikitext-2:test", "--length", 600, "--layers", 0, "--heads", 0]
+    rows = tiny_models.SAMPLE.read_text().splitlines(keepends=True)
+    expected = tiny_models.tokenizer().encode(" ".join(row for row in rows if row.strip())).ids[:600]
+    assert kvcal.job(*job, env=hub.environment(tmp_path / "home")).datasets["tokens"].tolist() == expected
+
+
 @pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
 @pytest.mark.release_only
 def test_shipped_jobs_run_offline_after_fetch(kvcal, hub, llama, tmp_path, job):

@@ -20,7 +20,7 @@ static __device__ __forceinline__ void sweep(const AttentionMatrix &call, Matrix
     }
 }
 
-static __global__ void __launch_bounds__(F32_THREADS) attention_matrix_kernel(AttentionMatrix call) {
+static __global__ void __launch_bounds__(F32_THREADS, 2) attention_matrix_kernel(AttentionMatrix call) {
     int size = call.keys.cols, lane = threadIdx.x % QUERY_LANES;
     int row = blockIdx.x * TILE_ROWS + threadIdx.x / QUERY_LANES, position = call.start + row;
     Matrix queries = {shared_memory<float>(), TYPE_F32, TILE_ROWS, size, size + TILE_PADDING};
@@ -41,7 +41,7 @@ static __global__ void __launch_bounds__(F32_THREADS) attention_matrix_kernel(At
         float weight = expf(score - top);
         matrix_set(call.out, row, key, weight * factor);
         sums.weighted_gaps += weight * (score - top);
-        sums.weighted_distances += weight * fabsf(position - key);
+        sums.weighted_distances += weight * fabsf((float)(position - key));
         sums.first_weight += key == 0 ? weight : 0;
     });
     sums.weighted_gaps = lanes_reduce<QUERY_LANES>(sums.weighted_gaps, Sum());

@@ -44,10 +44,10 @@ static bool refuse(const Run *run, const Engine *engine, MemoryPlan plan, const 
 static void announce(const Run *run, const Engine *engine, MemoryPlan plan) {
     g_autofree char *weights = size_text(plan.weight_bytes), *activations = size_text(plan.activation_bytes),
                     *memory = size_text(engine->memory);
-    log_say("Memory plan in %s, of %s a rank: %s of weights (%s), %s of activations (%d of %u arms together, "
-            "chunks of %d rows).",
+    g_autofree char *arms = g_strdup_printf("%d of %u arms together, ", plan.arms_together, run->arms->len);
+    log_say("Memory plan in %s, of %s a rank: %s of weights (%s), %s of activations (%schunks of %d rows).",
             type_name(engine->type), memory, weights, engine->is_resident ? "all" : "one layer at a time", activations,
-            plan.arms_together, run->arms->len, (int)engine->chunk_rows);
+            run->is_one_pass ? "" : arms, (int)engine->chunk_rows);
 }
 
 bool memory_plan_apply(Run *run, Engine *engine, GError **error) {

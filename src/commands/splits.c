@@ -222,13 +222,13 @@ static bool cut_for_evaluate(Cutter *cutter, Source *scored, Source *fit, int64_
 
 // As a tokenizer truncates: what its template puts after the text stays. Ids are taken as they are.
 static bool cut_for_extract(const Cutter *cutter, Source *source, GError **error) {
-    if (source->text && corpus_is_wikitext(source->name))
+    if (!source->ids && corpus_is_wikitext(source->name))
         corpus_join_rows(source->text);
     if (!source_encode(source, cutter->tokenizer, error))
         return false;
     GArray *ids = source->ids;
     int64_t length = cutter->options->length, usable = usable_tokens(cutter, source), excess = ids->len - length;
-    if (source->text ? source->text->len == 0 || usable <= 0 : ids->len == 0)
+    if (usable <= 0 || (source->text && source->text->len == 0))
         return fail_input(error, "%s is empty", source->name);
     if (excess < 0)
         log_say("%s has only %u tokens; all are read.", source->name, ids->len);

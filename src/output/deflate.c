@@ -5,8 +5,9 @@
 
 const uint8_t DEFLATE_END[2] = {0x03, 0x00}; // an empty final block
 
-// Level 0 has only fixed codes, and the higher ones look harder for repeats, of which attention has few.
-enum { LEVEL = 1, LEVEL_BYTES = ISAL_DEF_LVL1_DEFAULT };
+// The lowest level that fits its codes to the data. A history of two bytes finds runs alone: other repeats in attention
+// are chance, and cost more time and bytes than they save.
+enum { LEVEL = 1, LEVEL_BYTES = ISAL_DEF_LVL1_DEFAULT, HISTORY_BITS = 1 };
 
 static uint32_t append_blocks(GByteArray *to, const void *plain, size_t bytes) {
     enum { STORED_BLOCK_HEADER = 5, STORED_BLOCK_BYTES = 65535, SLACK = 512 };
@@ -18,6 +19,7 @@ static uint32_t append_blocks(GByteArray *to, const void *plain, size_t bytes) {
     stream->level = LEVEL;
     stream->level_buf = work;
     stream->level_buf_size = LEVEL_BYTES;
+    stream->hist_bits = HISTORY_BITS;
     stream->flush = FULL_FLUSH;
     stream->next_in = (uint8_t *)plain;
     stream->avail_in = bytes;

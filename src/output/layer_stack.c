@@ -65,7 +65,7 @@ GArray *layer_stack_cut(const LayerStack *stack, int window) {
     int64_t total = 0;
     for (int64_t row = 0; row < stack->queries; row += CHUNK_SIDE)
         total += band_values(stack, window, row);
-    int64_t share = divide_up(total, divide_up(total, BLOCK_VALUES));
+    int64_t share = total / (total / BLOCK_VALUES + 1) + 1;
     GArray *blocks = g_array_new(FALSE, FALSE, sizeof(RowBlock));
     for (int64_t first = 0, end = 0, done = 0; first < stack->queries; first = end) {
         int64_t goal = (done / share + 1) * share;

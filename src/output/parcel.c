@@ -27,7 +27,8 @@ static void pack_strip(GByteArray *to, const LayerStack *stack, RowBlock block, 
     Matrix whole = matrix_dense(values.data, TYPE_F16, values.rows, stack->keys);
     g_autofree void *widened = NULL;
     if (values.stride != whole.stride) {
-        whole.data = widened = g_malloc0(matrix_bytes(whole));
+        widened = g_malloc0(matrix_bytes(whole));
+        whole.data = widened;
         for (int64_t row = 0; row < values.rows; row++)
             memcpy(matrix_at(whole, row, block.first_key), matrix_at(values, row, 0), values.cols * sizeof(uint16_t));
     }
