@@ -109,14 +109,15 @@ void price_cell(Price *prices, float *tables, Pricer *pricer, const Sweep *sweep
 void hedge_prices(Sweep *sweep) {
     const double share = 0.1;
     int cells = cell_count(sweep->config);
-    g_autofree float *of_side = g_new(float, cells / SIDE_COUNT);
+    g_autofree float *of_side = g_new(float, cells);
     for (int format = sweep->plain_count; format < (int)sweep->formats->len; format++)
         for (Side side = 0; side < SIDE_COUNT; side++) {
-            for (int cell = 0, count = 0; cell < cells; cell++)
+            int count = 0;
+            for (int cell = 0; cell < cells; cell++)
                 if (cell_at(sweep->config, cell).side == side)
                     of_side[count++] = (float)sweep_price(sweep, cell, format)->kl;
-            floats_sort(of_side, cells / SIDE_COUNT);
-            double hedge = share * sorted_quantile(of_side, cells / SIDE_COUNT, 0.5);
+            floats_sort(of_side, count);
+            double hedge = share * sorted_quantile(of_side, count, 0.5);
             for (int cell = 0; cell < cells; cell++)
                 sweep_price(sweep, cell, format)->kl += cell_at(sweep->config, cell).side == side ? hedge : 0;
         }

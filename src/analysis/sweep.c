@@ -52,10 +52,10 @@ bool sweep_needs_tables(const Sweep *sweep, bool after_rope) {
     return false;
 }
 
-double sweep_head_mse(const Sweep *sweep, int layer, int head, int width) {
+double sweep_entry_mse(const Sweep *sweep, Entry entry, int width) {
     double sum = 0;
-    for (Side side = 0; side < SIDE_COUNT; side++)
-        sum += sweep_price(sweep, cell_number(sweep->config, (Cell){layer, side, head}), width)->mse;
+    for (Side side = entry.first; side <= entry.last; side++)
+        sum += sweep_price(sweep, entry_cell(sweep->config, entry, side), width)->mse;
     return sum;
 }
 
@@ -95,7 +95,7 @@ Arm *sweep_plan_by_threshold(const Sweep *sweep, double threshold) {
     Arm *plan = arm_uniform("plan", sweep->config, sweep_format(sweep, MSE_AT_8), sweep_format(sweep, MSE_AT_8));
     for (int number = 0; number < cell_count(sweep->config); number++) {
         Cell cell = cell_at(sweep->config, number);
-        if (sweep_head_mse(sweep, cell.layer, cell.head, MSE_AT_4) < threshold)
+        if (sweep_entry_mse(sweep, entry_of(sweep->config, cell), MSE_AT_4) < threshold)
             plan->formats[number] = sweep_format(sweep, MSE_AT_4);
     }
     return plan;

@@ -44,8 +44,8 @@ bool sweep_is_finite(const Sweep *sweep, int count);
 
 bool sweep_needs_tables(const Sweep *sweep, bool after_rope);
 
-// The squared error of a head's keys plus that of its values.
-double sweep_head_mse(const Sweep *sweep, int layer, int head, int width);
+// The sum of its cells' squared errors.
+double sweep_entry_mse(const Sweep *sweep, Entry entry, int width);
 
 // Of an arm whose formats the sweep has, with the sweep's spared tokens or none.
 double sweep_predict_cell(const Sweep *sweep, const Arm *arm, int cell);
@@ -54,5 +54,5 @@ double sweep_predict(const Sweep *sweep, const Arm *arm);
 // Gives the arm the sweep's spared tokens, and the tables that its formats need.
 void sweep_equip(const Sweep *sweep, Arm *arm);
 
-// A head whose 4-bit error is under the threshold gets mm4 on both sides; any other, mm8.
+// An entry whose 4-bit error is under the threshold gets mm4 in all its cells; any other, mm8.
 Arm *sweep_plan_by_threshold(const Sweep *sweep, double threshold);

@@ -30,7 +30,7 @@ GPtrArray *arm_list_new(void) {
 
 int arm_count_kind(const Arm *arm, int layer, Side side, FormatKind kind) {
     int count = 0;
-    for (int head = 0; head < arm->config->kv_heads; head++)
+    for (int head = 0; head < side_heads(arm->config, side); head++)
         count += arm->formats[cell_number(arm->config, (Cell){layer, side, head})].kind == kind;
     return count;
 }
@@ -84,8 +84,8 @@ int64_t arm_fixed_bytes(const Arm *arm) {
     for (int cell = 0; cell < cell_count(arm->config); cell++)
         bytes += format_fixed_bytes(arm->formats[cell], arm->config->head_size);
     // A dictionary has each magnitude twice in f16, and any other scale is one f32.
-    for (int cell = 0; cell < cell_count(arm->config); cell += arm->config->kv_heads)
-        bytes += 4 * format_scale_count(arm->formats[cell]);
+    for (int cell = 0; cell < cell_count(arm->config); cell++)
+        bytes += cell_at(arm->config, cell).head ? 0 : 4 * format_scale_count(arm->formats[cell]);
     return bytes;
 }
 

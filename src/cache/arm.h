@@ -34,7 +34,7 @@ GPtrArray *arm_list_new(void);
 int arm_count_kind(const Arm *arm, int layer, Side side, FormatKind kind);
 
 static inline bool arm_is_exact(const Arm *arm, int layer, Side side) {
-    return arm_count_kind(arm, layer, side, FORMAT_EXACT) == arm->config->kv_heads;
+    return arm_count_kind(arm, layer, side, FORMAT_EXACT) == side_heads(arm->config, side);
 }
 
 // The first layer that it changes, or the number of layers.

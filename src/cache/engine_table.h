@@ -24,6 +24,7 @@ typedef struct {
     const EngineType *types; // ends with a NULL name
     bool has_type_per_side;
     bool keeps_sliding_layers; // in 16 bits
+    bool codes_latents;        // or else only its casts are simulated for latent attention
     int smallest_head;
     EngineRotation rotation;         // of quantized sides
     int rotation_limits[SIDE_COUNT]; // on the block, unless 0

@@ -8,17 +8,31 @@ typedef struct {
     bool rotation_requested;
 } Choice;
 
-static Format format_of(const ServingEngine *engine, Choice choice, Side side, int head_size) {
+static Format unrotated(const ServingEngine *engine, const EngineType *type, Side side) {
     Format format;
-    if (!format_parse(&format, side == SIDE_VALUES && choice.type->values ? choice.type->values : choice.type->keys,
-                      NULL))
-        g_error("%s's %s names no format", engine->name, choice.type->name);
-    if ((engine->rotation == ROTATES_BY_DEFAULT || choice.rotation_requested) && format.bits < 16 &&
-        head_size % ENGINE_ROTATION_MIN == 0) {
+    if (!format_parse(&format, side == SIDE_VALUES && type->values ? type->values : type->keys, NULL))
+        g_error("%s's %s names no format", engine->name, type->name);
+    return format;
+}
+
+static Format format_of(const ServingEngine *engine, Choice choice, Side side, const ModelConfig *config) {
+    Format format = unrotated(engine, choice.type, side);
+    bool latent = config_has_latent(config);
+    if (((engine->rotation == ROTATES_BY_DEFAULT && !latent) || choice.rotation_requested) && format.bits < 16 &&
+        config->head_size % ENGINE_ROTATION_MIN == 0) {
         format.rotated = true;
-        format.rotation_limit = engine->rotation_limits[side];
+        format.rotation_limit = latent ? ENGINE_ROTATION_MIN : engine->rotation_limits[side];
     }
     return format;
+}
+
+// Engines hold the rotary key and the latent as one vector.
+static bool has_type_per_side(const ServingEngine *engine, const ModelConfig *config) {
+    return engine->has_type_per_side && !config_has_latent(config);
+}
+
+static bool is_cast(Format format) {
+    return format.bits >= 16 || format.kind == FORMAT_E4M3 || format.kind == FORMAT_E5M2;
 }
 
 static bool leaves_layer_alone(const ServingEngine *engine, const EngineType *type, const ModelConfig *config,
@@ -41,22 +55,25 @@ static char *obstacle_of(const ServingEngine *engine, Choice choice, int head_si
 
 static void set_side(Arm *arm, const ServingEngine *engine, Choice choice, Side side) {
     const ModelConfig *config = arm->config;
-    Format format = format_of(engine, choice, side, config->head_size);
+    Format format = format_of(engine, choice, side, config);
     for (int number = 0; number < cell_count(config); number++) {
         Cell cell = cell_at(config, number);
         if (cell.side == side && !leaves_layer_alone(engine, choice.type, config, cell.layer))
             arm->formats[number] = format;
     }
-    if (side == SIDE_KEYS && format.bits < 16 && engine->query_format)
-        arm->query_format = format_of(engine, (Choice){&(EngineType){.keys = engine->query_format}, format.rotated},
-                                      side, config->head_size);
+    // With latent attention an engine rounds queries that it has carried into the latent's space, which no pass has.
+    if (side == SIDE_KEYS && format.bits < 16 && engine->query_format && !config_has_latent(config))
+        arm->query_format =
+            format_of(engine, (Choice){&(EngineType){.keys = engine->query_format}, format.rotated}, side, config);
+    if (!arm->obstacle && config_has_latent(config) && !engine->codes_latents && !is_cast(format))
+        arm->obstacle =
+            g_strdup_printf("kvcal does not simulate %s's %s for latent attention", engine->name, choice.type->name);
     if (!arm->obstacle)
         arm->obstacle = obstacle_of(engine, choice, config->head_size);
 }
 
 static bool can_request_rotation(const ServingEngine *engine, const EngineType *type) {
-    return engine->rotation == ROTATES_ON_REQUEST && type->keys &&
-           format_of(engine, (Choice){type, false}, SIDE_KEYS, 0).bits < 16;
+    return engine->rotation == ROTATES_ON_REQUEST && type->keys && unrotated(engine, type, SIDE_KEYS).bits < 16;
 }
 
 static bool read_choice(Choice *choice, const ServingEngine *engine, const char *name, GError **error) {
@@ -91,8 +108,10 @@ Arm *engine_arm_parse(const char *text, const ModelConfig *config, GError **erro
     Choice keys, values;
     if (!engine || !read_choice(&keys, engine, keys_name, error) || !read_choice(&values, engine, values_name, error))
         return NULL;
-    if (keys.type != values.type && !engine->has_type_per_side) {
-        error_set(error, EXIT_BAD_INPUT, "%s has one type for both keys and values, unlike %s", engine->name, text);
+    if ((keys.type != values.type || keys.rotation_requested != values.rotation_requested) &&
+        !has_type_per_side(engine, config)) {
+        error_set(error, EXIT_BAD_INPUT, "%s has one type for both %s, unlike %s", engine->name,
+                  config_has_latent(config) ? "the rotary key and the latent" : "keys and values", text);
         return NULL;
     }
     Arm *arm = arm_reference(config);
@@ -136,7 +155,7 @@ static char *find_choice(const Arm *arm, const ServingEngine *engine, Side first
 
 static char *find_types(const Arm *arm, const ServingEngine *engine, bool loosely) {
     char *both = find_choice(arm, engine, SIDE_KEYS, SIDE_VALUES, loosely);
-    if (both || !engine->has_type_per_side)
+    if (both || !has_type_per_side(engine, arm->config))
         return both;
     g_autofree char *keys = find_choice(arm, engine, SIDE_KEYS, SIDE_KEYS, loosely),
                     *values = find_choice(arm, engine, SIDE_VALUES, SIDE_VALUES, loosely);

@@ -17,7 +17,8 @@ json_t *plan_to_json(const Arm *arm) {
         json_array_append_new(json_object_get(json_array_get(layers, place), side_letter(cell.side)),
                               json_string(name));
     }
-    return json_pack("{si si si si so}", "format_version", FORMAT_VERSION, "head_size", config->head_size, "sinks",
+    return json_pack("{si si so* si si so}", "format_version", FORMAT_VERSION, "head_size", config->head_size,
+                     "latent_parts", config_has_latent(config) ? json_integer(config->latent.parts) : NULL, "sinks",
                      arm->spared.sinks, "recent", arm->spared.recent, "layers", layers);
 }
 
@@ -78,16 +79,20 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
                     &arm->spared.recent, "layers", &layers) != 0 ||
         arm->spared.sinks < 0 || arm->spared.recent < 0)
         return fail_input(error, "this is not a plan: it needs head_size, sinks, recent and layers");
+    int parts = json_member_count(plan, "latent_parts");
+    if (parts != config->latent.parts)
+        return fail_input(error, "the plan caches a latent of %lld values, the model of %d",
+                          (long long)parts * head_size, config->latent.parts * config->head_size);
     for (int number = 0; number < cell_count(config); number++) {
         Cell cell = cell_at(config, number);
         json_t *layer = json_array_get(layers, config->cached_places[cell.layer]);
         json_t *heads = json_object_get(layer, side_letter(cell.side));
         if (json_array_size(layers) != (size_t)config->cached_count ||
-            json_array_size(heads) != (size_t)config->kv_heads || head_size != config->head_size)
+            json_array_size(heads) != (size_t)side_heads(config, cell.side) || head_size != config->head_size)
             return fail_input(error,
                               "the plan has %zu layers of %zu KV heads of size %d, the model %d of %d of size %d",
                               json_array_size(layers), json_array_size(heads), head_size, config->cached_count,
-                              config->kv_heads, config->head_size);
+                              side_heads(config, cell.side), config->head_size);
         if (json_integer_value(json_object_get(layer, "layer")) != cell.layer)
             return fail_input(error, "the plan lacks layer %d, which has a cache in this model", cell.layer);
         const char *name = json_string_value(json_array_get(heads, cell.head));

@@ -25,10 +25,10 @@ static void fit_layer(void *context, int layer) {
     const Work *work = context;
     const Pass *pass = work->pass;
     for (Side side = 0; side < SIDE_COUNT; side++) {
-        pass->device->ops.download(pass->device, work->host_vectors.data, pass->now.exact[side].data,
-                                   matrix_bytes(work->host_vectors));
+        Matrix vectors = pass_side_scratch(pass, work->host_vectors, side);
+        pass->device->ops.download(pass->device, vectors.data, pass->now.exact[side].data, matrix_bytes(vectors));
         scales_fit(scales_at(work, side_number(pass->config, layer, side), 0), (const Format *)work->formats->data,
-                   (int)work->formats->len, work->host_vectors, pass->config->head_size);
+                   (int)work->formats->len, vectors, pass->config->head_size);
     }
 }
 
@@ -37,7 +37,7 @@ static bool fit_task(void *result, G_GNUC_UNUSED int task, void *context, GError
     g_auto(Pass) pass = pass_start(work.run->engine, samples_batch(&work.run->inputs.sets[SET_FIT], 0, 1), false);
     work.scales = result;
     work.pass = &pass;
-    work.host_vectors = pass.now.exact[SIDE_KEYS];
+    work.host_vectors = pass.now.exact[SIDE_VALUES];
     work.host_vectors.data = arena_on_host(&pass.arena, matrix_bytes(work.host_vectors));
     return survey_layers(&pass, fit_layer, &work, error);
 }
@@ -78,11 +78,11 @@ static void save(TensorFile *file, Format format, Cell cell, const float *scales
 }
 
 static void equip(Arm *arm, const Work *work, TensorFile *file) {
-    for (int number = 0; number < cell_count(arm->config); number += arm->config->kv_heads) {
+    for (int number = 0; number < cell_count(arm->config); number++) {
         Format format = arm->formats[number];
-        if (!format_scale_count(format))
-            continue;
         Cell cell = cell_at(arm->config, number);
+        if (cell.head > 0 || !format_scale_count(format))
+            continue;
         int side = side_number(arm->config, cell.layer, cell.side);
         if (!arm->scales)
             arm->scales = g_new0(float, side_count(arm->config) * SCALES_MAX);

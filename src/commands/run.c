@@ -108,10 +108,13 @@ static bool prepare(Run *run, Job job, Results *results, GError **error) {
         run->binding.memory = (size_t)fmin(run->options->rank_memory, 0x1p60);
     const ModelConfig *config = &run->inputs.config;
     g_autofree char *title = run_model_title(run);
-    log_say("%s: %s, %d %slayers x %d KV heads of size %d, on %d x %s with %d thread%s", title,
-            config->family->model_type, config->cached_count, config->family->has_encoder ? "" : "cached ",
-            config->kv_heads, config->head_size, cluster_size(), run->binding.device->name, run->binding.threads,
-            run->binding.threads == 1 ? "" : "s");
+    g_autofree char *cells = config_has_latent(config)
+                                 ? g_strdup_printf("a rotary key of %d and a latent of %d", config->head_size,
+                                                   side_width(config, SIDE_VALUES))
+                                 : g_strdup_printf("%d KV heads of size %d", config->kv_heads, config->head_size);
+    log_say("%s: %s, %d %slayers x %s, on %d x %s with %d thread%s", title, config->family->model_type,
+            config->cached_count, config->family->has_encoder ? "" : "cached ", cells, cluster_size(),
+            run->binding.device->name, run->binding.threads, run->binding.threads == 1 ? "" : "s");
     log_detail("start-up: %.2f s", clock_seconds() - run->started);
     return precision_choose(run, error);
 }

@@ -38,7 +38,7 @@ static void take_vectors(void *context, int layer, Side side, Matrix vectors, Ma
     const ModelConfig *config = work->sweep->config;
     scale /= sqrt(run_mixed_count(work->run, SET_FIT));
 #pragma omp parallel for
-    for (int head = 0; head < config->kv_heads; head++) {
+    for (int head = 0; head < side_heads(config, side); head++) {
         int cell = cell_number(config, (Cell){layer, side, head}), size = config->head_size;
         reservoir_offer_rows(&work->reservoirs[cell], matrix_cols(vectors, head * size, size),
                              matrix_cols(gradients, head * size, size), scale, work->window, work->sweep->spared.sinks,

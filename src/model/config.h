@@ -4,6 +4,7 @@
 #include "kernels/math/activation.h"
 #include "kernels/math/delta.h"
 #include "model/experts.h"
+#include "model/latent.h"
 #include "model/product.h"
 #include "model/rotary.h"
 
@@ -25,6 +26,7 @@ typedef struct {
     int layers, width, vocabulary;
     int mlp_width; // 0 if no layer has a dense MLP
     int heads, kv_heads, head_size;
+    LatentShape latent;
     int windows[LAYERS_MAX]; // each layer's sliding window, or 0
     // The layers that cache keys and values: their count, their numbers, and each layer's place among them or -1.
     int cached_count, cached_layers[LAYERS_MAX], cached_places[LAYERS_MAX];
@@ -48,6 +50,15 @@ static inline bool config_layer_is_cached(const ModelConfig *config, int layer) 
 
 static inline bool config_has_delta(const ModelConfig *config) {
     return config->cached_count < config->layers;
+}
+
+static inline bool config_has_latent(const ModelConfig *config) {
+    return config->latent.parts;
+}
+
+// Of one head's query, and of the key that it meets.
+static inline int config_query_size(const ModelConfig *config) {
+    return config->latent.plain_size + config->head_size;
 }
 
 static inline bool config_has_experts(const ModelConfig *config) {

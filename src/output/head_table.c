@@ -1,4 +1,4 @@
-// A plan, layer by head.
+// A plan, layer by head; or by cell, for latent attention.
 #include "output/head_table.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@ enum { HEADS_A_LINE = 8, BITS_MAX = 16, DEAREST_CELLS = 5 };
 
 static const char *const side_keys[] = {"k", "v"}, *const side_names[] = {"keys", "values"};
 
-// Cells are numbered [head entry][side].
+// Cells are numbered [entry][side]. An entry of latent attention has one side, and NULL for the other.
 static json_t *cell_of(const json_t *heads, size_t cell) {
     return json_object_get(json_array_get(heads, cell / 2), side_keys[cell % 2]);
 }
@@ -36,18 +36,48 @@ static void print_grid(const json_t *heads, bool priced) {
     printf("\n");
 }
 
-static void print_widths(const json_t *heads, bool priced) {
+static void print_latent_grid(const json_t *heads, bool priced) {
+    int parts = json_member_count(json_array_get(heads, json_array_size(heads) - 1), "head") + 1;
+    int width = priced ? 7 : 11;
+    printf("\nlayer  %*s", width, "rotary");
+    for (int part = 0; part < parts; part++)
+        printf("  %*s%d", width - (part < 10 ? 1 : 2), "part ", part);
+    for (size_t cell = 0; cell < 2 * json_array_size(heads); cell++) {
+        json_t *entry = json_array_get(heads, cell / 2);
+        if (!cell_of(heads, cell))
+            continue;
+        if (cell % 2 == 0)
+            printf("\n%5d", json_member_count(entry, "layer"));
+        if (priced)
+            printf("  %*d", width, bits_of(heads, cell));
+        else
+            printf("  %#9.3g %d", json_member_number(entry, "mse_4bit"), bits_of(heads, cell));
+    }
+    printf("\n");
+}
+
+static void print_widths(const json_t *heads, bool by_cell) {
     int counts[BITS_MAX + 1] = {0}, total = 0;
     double sum = 0;
-    for (size_t cell = 0; cell < 2 * json_array_size(heads); cell += priced ? 1 : 2, total++) {
+    for (size_t cell = 0; cell < 2 * json_array_size(heads); cell += by_cell ? 1 : 2) {
+        if (!cell_of(heads, cell))
+            continue;
+        total++;
         counts[bits_of(heads, cell)]++;
         sum += bits_of(heads, cell);
     }
-    printf("\n%s by width:", priced ? "Cells" : "Heads");
+    printf("\n%s by width:", by_cell ? "Cells" : "Heads");
     for (int bits = 0; bits <= BITS_MAX; bits++)
         if (counts[bits])
             printf(" %d at %d bit%s,", counts[bits], bits, bits == 1 ? "" : "s");
     printf(" %.2f on average before scales.\n", sum / total);
+}
+
+static char *cell_name(const json_t *heads, size_t cell) {
+    int head = json_member_count(json_array_get(heads, cell / 2), "head");
+    if (cell_of(heads, cell ^ 1))
+        return g_strdup_printf("head %d %s", head, side_names[cell % 2]);
+    return cell % 2 ? g_strdup_printf("latent part %d", head) : g_strdup("rotary key");
 }
 
 static void print_dearest(const json_t *heads, const char *rival) {
@@ -61,9 +91,10 @@ static void print_dearest(const json_t *heads, const char *rival) {
         size_t worst = 0;
         for (size_t cell = 1; cell < cells; cell++)
             worst = kl[cell] > kl[worst] ? cell : worst;
-        json_t *head = json_array_get(heads, worst / 2);
-        printf("  %5.1f%%  layer %d head %d %s\n", 100 * kl[worst] / total, json_member_count(head, "layer"),
-               json_member_count(head, "head"), side_names[worst % 2]);
+        g_autofree char *name = cell_name(heads, worst);
+        if (cell_of(heads, worst))
+            printf("  %5.1f%%  layer %d %s\n", 100 * kl[worst] / total,
+                   json_member_count(json_array_get(heads, worst / 2), "layer"), name);
         kl[worst] = -1;
     }
 }
@@ -71,13 +102,17 @@ static void print_dearest(const json_t *heads, const char *rival) {
 void head_table_print(const json_t *summary) {
     json_t *heads = json_object_get(summary, "heads");
     const char *rival = json_member_text(summary, "rival", NULL);
+    bool latent = json_object_get(summary, "latent_parts");
     if (rival)
-        printf("\nThe plan: bits of each KV head's keys/values.\n");
+        printf("\nThe plan: bits of %s.\n",
+               latent ? "the rotary key and of each part of the latent" : "each KV head's keys/values");
     else
-        printf("\nEach KV head's squared error at 4 bits (keys + values), and its width: 4 bits under %g, else 8.\n",
+        printf("\n%s, and its width: 4 bits under %g, else 8.\n",
+               latent ? "The squared error at 4 bits of the rotary key and of each part of the latent"
+                      : "Each KV head's squared error at 4 bits (keys + values)",
                json_member_number(summary, "threshold"));
-    print_grid(heads, rival);
-    print_widths(heads, rival);
+    (latent ? print_latent_grid : print_grid)(heads, rival);
+    print_widths(heads, rival || latent);
     if (rival)
         print_dearest(heads, rival);
 }

@@ -12,29 +12,38 @@ static json_t *describe_side(const Arm *plan, const Sweep *sweep, int cell) {
     return side;
 }
 
+static json_t *describe_entry(const Arm *plan, const Sweep *sweep, Entry entry) {
+    json_t *description = json_pack("{si si sf}", "layer", entry.layer, "head", entry.head, "mse_4bit",
+                                    sweep_entry_mse(sweep, entry, MSE_AT_4));
+    for (Side side = entry.first; side <= entry.last; side++)
+        json_object_set_new(description, side_letter(side),
+                            describe_side(plan, sweep, entry_cell(plan->config, entry, side)));
+    return description;
+}
+
 void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
     const ModelConfig *config = plan->config;
     memcpy(results_add_numbers(results, "/layers", ELEMENT_I32, "number in the model",
                                DIMENSIONS({"layer", config->cached_count})),
            config->cached_layers, config->cached_count * sizeof(int32_t));
-    int32_t *bits = results_add_numbers(
-        results, "/plan/bits", ELEMENT_I32, "bits per code",
-        DIMENSIONS({"layer", config->cached_count}, {"head", config->kv_heads}, {"side", SIDE_COUNT}));
+    int32_t *bits =
+        results_add_numbers(results, "/plan/bits", ELEMENT_I32, "bits per code",
+                            DIMENSIONS({"layer", config->cached_count}, head_dimension(config), {"side", SIDE_COUNT}));
+    for (int cell = 0; cell < cell_count(config); cell++)
+        bits[cell_stored_number(config, cell)] = plan->formats[cell].bits;
     json_t *allocation = json_object(), *heads = json_array();
-    for (int layer = 0; layer < config->layers; layer++)
-        for (int head = 0; config_layer_is_cached(config, layer) && head < config->kv_heads; head++) {
-            int keys = cell_number(config, (Cell){layer, SIDE_KEYS, head}),
-                values = cell_number(config, (Cell){layer, SIDE_VALUES, head});
-            int key_bits = *bits++ = plan->formats[keys].bits, value_bits = *bits++ = plan->formats[values].bits;
-            head_map_set(allocation, layer, head,
-                         key_bits == value_bits ? json_integer(key_bits)
-                                                : json_pack("{si si}", "k", key_bits, "v", value_bits));
-            json_array_append_new(heads,
-                                  json_pack("{si si sf so so}", "layer", layer, "head", head, "mse_4bit",
-                                            sweep_head_mse(sweep, layer, head, MSE_AT_4), "k",
-                                            describe_side(plan, sweep, keys), "v", describe_side(plan, sweep, values)));
-        }
+    g_autoptr(GArray) entries = entries_list(config);
+    for (guint i = 0; i < entries->len; i++) {
+        Entry entry = g_array_index(entries, Entry, i);
+        int first = plan->formats[entry_cell(config, entry, entry.first)].bits;
+        int last = plan->formats[entry_cell(config, entry, entry.last)].bits;
+        entry_map_set(allocation, entry,
+                      first == last ? json_integer(first) : json_pack("{si si}", "k", first, "v", last));
+        json_array_append_new(heads, describe_entry(plan, sweep, entry));
+    }
     json_object_set_new(results->summary, "heads", heads);
+    if (config_has_latent(config))
+        json_object_set_new(results->summary, "latent_parts", json_integer(config->latent.parts));
     if (sweep_is_priced(sweep)) {
         g_autofree char *rival = format_name(sweep_format(sweep, SWEEP_RIVAL));
         json_object_set_new(results->summary, "rival", json_string(rival));

@@ -3,7 +3,7 @@
 #include "output/results_file.h"
 
 #define CELL_DIMENSIONS(config, ...)                                                                                   \
-    DIMENSIONS({"layer", (config)->cached_count}, {"head", (config)->kv_heads}, {"side", SIDE_COUNT}, __VA_ARGS__)
+    DIMENSIONS({"layer", (config)->cached_count}, head_dimension(config), {"side", SIDE_COUNT}, __VA_ARGS__)
 
 static const struct {
     const char *path, *units;
@@ -14,21 +14,41 @@ static const struct {
 
 static const char *const table_paths[] = {"/sweep/tables", "/sweep/tables_post"};
 
-void head_map_set(json_t *map, int layer, int head, json_t *value) {
-    g_autofree char *layer_key = g_strdup_printf("%d", layer), *head_key = g_strdup_printf("%d", head);
-    if (head == 0)
+Dimension head_dimension(const ModelConfig *config) {
+    return (Dimension){config_has_latent(config) ? "part" : "head", side_heads(config, SIDE_VALUES)};
+}
+
+GArray *entries_list(const ModelConfig *config) {
+    GArray *entries = g_array_new(FALSE, FALSE, sizeof(Entry));
+    for (int number = 0; number < cell_count(config); number++) {
+        Cell cell = cell_at(config, number);
+        Entry entry = entry_of(config, cell);
+        if (cell.side == entry.first)
+            g_array_append_val(entries, entry);
+    }
+    return entries;
+}
+
+void entry_map_set(json_t *map, Entry entry, json_t *value) {
+    g_autofree char *layer_key = g_strdup_printf("%d", entry.layer);
+    g_autofree char *key = entry.last == SIDE_KEYS      ? g_strdup("rotary_key")
+                           : entry.first == SIDE_VALUES ? g_strdup_printf("latent_%d", entry.head)
+                                                        : g_strdup_printf("%d", entry.head);
+    if (!json_object_get(map, layer_key))
         json_object_set_new(map, layer_key, json_object());
-    json_object_set_new(json_object_get(map, layer_key), head_key, value);
+    json_object_set_new(json_object_get(map, layer_key), key, value);
 }
 
 void results_add_sensitivity_map(Results *results, const Sweep *sweep) {
     json_t *map = json_object();
-    for (int layer = 0; layer < sweep->config->layers; layer++)
-        for (int head = 0; config_layer_is_cached(sweep->config, layer) && head < sweep->config->kv_heads; head++)
-            head_map_set(map, layer, head,
-                         json_pack("{sf sf sf}", "2bit", sweep_head_mse(sweep, layer, head, MSE_AT_2), "4bit",
-                                   sweep_head_mse(sweep, layer, head, MSE_AT_4), "8bit",
-                                   sweep_head_mse(sweep, layer, head, MSE_AT_8)));
+    g_autoptr(GArray) entries = entries_list(sweep->config);
+    for (guint i = 0; i < entries->len; i++) {
+        Entry entry = g_array_index(entries, Entry, i);
+        entry_map_set(map, entry,
+                      json_pack("{sf sf sf}", "2bit", sweep_entry_mse(sweep, entry, MSE_AT_2), "4bit",
+                                sweep_entry_mse(sweep, entry, MSE_AT_4), "8bit",
+                                sweep_entry_mse(sweep, entry, MSE_AT_8)));
+    }
     results_add_json(results, "sensitivity_map.json", map);
 }
 
@@ -44,6 +64,16 @@ static void reorder(void *to, const void *from, const ModelConfig *config, size_
 static double *stored_price(double *values, const Sweep *sweep, size_t index) {
     size_t formats = sweep->formats->len;
     return &values[cell_stored_number(sweep->config, (int)(index / formats)) * formats + index % formats];
+}
+
+// NaN until they are filled, which the gaps never are.
+static double *add_prices(Results *results, const Sweep *sweep, const char *path, const char *units) {
+    int64_t formats = sweep->formats->len;
+    double *values =
+        results_add_numbers(results, path, ELEMENT_F64, units, CELL_DIMENSIONS(sweep->config, {"format", formats}));
+    for (int64_t i = 0; i < cell_stored_count(sweep->config) * formats; i++)
+        values[i] = NAN;
+    return values;
 }
 
 static json_t *describe(const Sweep *sweep) {
@@ -69,15 +99,13 @@ void results_add_sweep(Results *results, const Sweep *sweep) {
         g_ptr_array_add(names, format_name(sweep_format(sweep, format)));
     results_add_texts(results, "/sweep/formats", "format", names);
     for (size_t column = 0; column < (sweep_is_priced(sweep) ? G_N_ELEMENTS(price_columns) : 1); column++) {
-        double *values = results_add_numbers(results, price_columns[column].path, ELEMENT_F64,
-                                             price_columns[column].units, CELL_DIMENSIONS(config, {"format", formats}));
+        double *values = add_prices(results, sweep, price_columns[column].path, price_columns[column].units);
         for (int i = 0; i < cell_count(config) * formats; i++)
             *stored_price(values, sweep, i) = G_STRUCT_MEMBER(double, &sweep->prices[i], price_columns[column].offset);
     }
     if (sweep->gradient_kl)
-        reorder(results_add_numbers(results, "/sweep/kl_gradient", ELEMENT_F64, "nats",
-                                    CELL_DIMENSIONS(config, {"format", formats})),
-                sweep->gradient_kl, config, formats * sizeof(double), true);
+        reorder(add_prices(results, sweep, "/sweep/kl_gradient", "nats"), sweep->gradient_kl, config,
+                formats * sizeof(double), true);
     for (size_t i = 0; i < G_N_ELEMENTS(table_paths); i++)
         if (sweep->tables[i])
             reorder(results_add_numbers(results, table_paths[i], ELEMENT_F32, "rows: centre, forward, inverse",
@@ -96,14 +124,16 @@ void results_add_samples(Results *results, const ModelConfig *config, const Cell
         results_add_numbers(results, "/samples/gradients", ELEMENT_F32, "square root of nats, per unit", values);
     int32_t *windows = results_add_numbers(results, "/samples/windows", ELEMENT_I32, "row of /samples/tokens", rows);
     int32_t *positions = results_add_numbers(results, "/samples/positions", ELEMENT_I32, "position", rows);
+    for (int64_t i = 0; i < (int64_t)cell_stored_count(config) * capacity; i++)
+        windows[i] = positions[i] = -1;
     for (int cell = 0; cell < cell_count(config); cell++) {
         const CellSample *sample = &samples[cell];
         size_t first = (size_t)cell_stored_number(config, cell) * capacity, bytes = matrix_bytes(sample->vectors);
         memcpy(vectors + first * config->head_size, sample->vectors.data, bytes);
         memcpy(gradients + first * config->head_size, sample->gradients.data, bytes);
-        for (int row = 0; row < capacity; row++) {
-            windows[first + row] = row < sample->vectors.rows ? sample->windows[row] : -1;
-            positions[first + row] = row < sample->vectors.rows ? sample->positions[row] : -1;
+        for (int row = 0; row < sample->vectors.rows; row++) {
+            windows[first + row] = sample->windows[row];
+            positions[first + row] = sample->positions[row];
         }
     }
 }
@@ -115,7 +145,8 @@ static bool read_description(Sweep *sweep, ModelConfig *config, json_t *descript
     if (json_unpack(description, "{so si si si si so}", "choices", &choices, "sinks", &spared.sinks, "recent",
                     &spared.recent, "kv_heads", &config->kv_heads, "head_size", &config->head_size, "sliding_windows",
                     &windows) != 0 ||
-        MIN(spared.sinks, spared.recent) < 0 || config->kv_heads < 1 || config->kv_heads > HEADS_MAX ||
+        MIN(spared.sinks, spared.recent) < 0 || config->kv_heads < 1 ||
+        side_heads(config, SIDE_VALUES) < config->kv_heads || side_heads(config, SIDE_VALUES) > HEADS_MAX ||
         config->head_size < 8 || config->head_size > HEAD_SIZE_MAX || json_array_size(windows) < 1 ||
         json_array_size(windows) > LAYERS_MAX)
         return false;
@@ -140,13 +171,15 @@ bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *s
     if (!description)
         return fail_input(error, "%s holds no prices; they come from calibrate with --sensitivity gradient or exact",
                           folder);
+    config->latent.parts = json_member_count(summary, "latent_parts");
     if (!read_description(sweep, config, description))
         return fail_input(error, "the sweep in %s/summary.json is damaged", folder);
     g_autofree char *path = g_build_filename(folder, "results.h5", NULL);
     int64_t count = (int64_t)cell_count(config) * sweep->formats->len;
-    g_autofree double *values = g_new0(double, count);
+    int64_t stored_count = (int64_t)cell_stored_count(config) * sweep->formats->len;
+    g_autofree double *values = g_new0(double, stored_count);
     for (size_t column = 0; column < G_N_ELEMENTS(price_columns); column++) {
-        if (!results_file_read(values, path, price_columns[column].path, ELEMENT_F64, count, error))
+        if (!results_file_read(values, path, price_columns[column].path, ELEMENT_F64, stored_count, error))
             return false;
         for (int64_t i = 0; i < count; i++)
             G_STRUCT_MEMBER(double, &sweep->prices[i], price_columns[column].offset) = *stored_price(values, sweep, i);
@@ -157,8 +190,9 @@ bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *s
         if (!sweep_needs_tables(sweep, i))
             continue;
         int64_t floats = cell_count(config) * table_floats(config->head_size);
-        g_autofree float *stored = g_new(float, floats);
-        if (!results_file_read(stored, path, table_paths[i], ELEMENT_F32, floats, error))
+        int64_t stored_floats = cell_stored_count(config) * table_floats(config->head_size);
+        g_autofree float *stored = g_new(float, stored_floats);
+        if (!results_file_read(stored, path, table_paths[i], ELEMENT_F32, stored_floats, error))
             return false;
         float *tables = g_new(float, floats);
         reorder(tables, stored, config, table_floats(config->head_size) * sizeof(float), false);

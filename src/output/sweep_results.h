@@ -17,5 +17,11 @@ void results_add_samples(Results *results, const ModelConfig *config, const Cell
 // Of `config`, which the sweep borrows, only the shape of the cache is filled.
 bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *summary, GError **error);
 
-// Sets a head's value in a JSON map keyed by layer, then by head. The maps' readers take no other top-level key.
-void head_map_set(json_t *map, int layer, int head, json_t *value);
+// Of the datasets that have a place for every cell.
+Dimension head_dimension(const ModelConfig *config);
+
+// Of Entry, in the order of their cells.
+GArray *entries_list(const ModelConfig *config);
+
+// Sets a value in a JSON map keyed by layer, then by entry. The maps' readers take no other top-level key.
+void entry_map_set(json_t *map, Entry entry, json_t *value);

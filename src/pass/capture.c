@@ -68,7 +68,7 @@ static bool prepare(Work *work, const Arm *arm, const Capture *capture, GError *
     int layers = pass->config->layers;
     work->arm = storage_add_arm(pass, arm);
     add_buffers(work, capture);
-    work->host_vectors = work->host_gradients = pass->now.exact[SIDE_KEYS];
+    work->host_vectors = work->host_gradients = pass->now.exact[SIDE_VALUES];
     work->host_vectors.data = arena_on_host(&pass->arena, matrix_bytes(work->host_vectors));
     work->host_gradients.data = arena_on_host(&pass->arena, matrix_bytes(work->host_gradients));
     Pass counting = *pass;
@@ -145,7 +145,8 @@ static void hand_over(Work *work, const Capture *capture, int layer, double grad
     for (Side side = 0; side < SIDE_COUNT; side++) {
         device->ops.download(device, work->host_vectors.data, work->pass.now.exact[side].data, matrix_bytes(far[side]));
         device->ops.download(device, work->host_gradients.data, far[side].data, matrix_bytes(far[side]));
-        capture->take(capture->context, layer, side, work->host_vectors, work->host_gradients, gradient_scale);
+        capture->take(capture->context, layer, side, pass_side_scratch(&work->pass, work->host_vectors, side),
+                      pass_side_scratch(&work->pass, work->host_gradients, side), gradient_scale);
     }
 }
 

@@ -12,7 +12,7 @@ typedef struct {
     const Format *formats;
     int format_count;
     const char *scratch; // a folder for layer inputs if the activations do not fit, or NULL for host memory
-    // Gets host matrices [position, kv heads * head size]; a gradient is through the far reads, times `gradient_scale`.
+    // Gets host matrices [position, side_width]; a gradient is through the far reads, times `gradient_scale`.
     void (*take)(void *context, int layer, Side side, Matrix vectors, Matrix gradients, double gradient_scale);
     void *context;
 } Capture;

@@ -16,8 +16,8 @@ static void upload_positions(Pass *pass) {
     pass->rope_table.data = arena_upload(&pass->arena, angles, matrix_bytes(pass->rope_table));
 }
 
-Matrix pass_new_side(Pass *pass, NumberType type) {
-    return arena_matrix(&pass->arena, type, pass->rows, pass->config->kv_heads * pass->config->head_size);
+Matrix pass_new_side(Pass *pass, Side side, NumberType type) {
+    return arena_matrix(&pass->arena, type, pass->rows, side_width(pass->config, side));
 }
 
 Matrix pass_new_attended(Pass *pass, Matrix *gated) {
@@ -34,7 +34,7 @@ static void add_attention_activations(Activations *made, Pass *pass, bool for_ba
     made->queries = arena_matrix(arena, pass->engine->type, pass->rows, config->heads * config->head_size);
     made->attended = pass_new_attended(pass, &made->gated);
     for (Side side = 0; side < SIDE_COUNT; side++)
-        made->exact[side] = pass_new_side(pass, TYPE_F32);
+        made->exact[side] = pass_new_side(pass, side, TYPE_F32);
     bool keeps_projection = for_backward && (config->family->names.query_norm || config->clip > 0);
     made->projected = pass->now.projected;
     if (keeps_projection || !made->projected.rows)
@@ -141,7 +141,7 @@ Pass pass_start(Engine *engine, Batch batch, bool for_backward) {
         new_activations(&pass, for_backward,
                         (Parts){true, config_has_delta(config), config->mlp_width > 0, config_has_experts(config)});
     for (Side side = 0; side < SIDE_COUNT; side++)
-        pass.stored[side] = pass_new_side(&pass, engine->type);
+        pass.stored[side] = pass_new_side(&pass, side, engine->type);
     add_chunk_buffers(&pass);
     if (config_has_experts(config))
         add_mixtures(&pass, for_backward);

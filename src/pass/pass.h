@@ -11,7 +11,7 @@
 typedef struct {
     Matrix queries, attended;    // [rows, heads * head size]
     Matrix gated;                // if attention has gates: those, then `attended`
-    Matrix exact[SIDE_COUNT];    // f32 [rows, kv heads * head size], keys after RoPE
+    Matrix exact[SIDE_COUNT];    // f32 [rows, side_width], keys after RoPE
     Routing routing[BANK_COUNT]; // of all rows; the routed bank's has the router's logits and choices
     // These have a chunk's rows, unless a backward pass needs them.
     Matrix projected, delta_in, mlp_hidden;
@@ -58,8 +58,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pass, pass_clear)
 // f32 [rows, width]
 Matrix pass_new_residual(Pass *pass);
 
-// [rows, kv heads * head size]
-Matrix pass_new_side(Pass *pass, NumberType type);
+// [rows, side_width]
+Matrix pass_new_side(Pass *pass, Side side, NumberType type);
 
 // [rows, heads * head size]. If attention has gates, it is the right half of `gated`.
 Matrix pass_new_attended(Pass *pass, Matrix *gated);
@@ -78,6 +78,11 @@ static inline Matrix pass_chunk(const Pass *pass, Matrix matrix, int64_t first) 
 // A buffer that several shapes share, in one of them.
 static inline Matrix pass_scratch(Matrix buffer, int64_t rows, int64_t cols) {
     return matrix_dense(buffer.data, buffer.type, rows, cols);
+}
+
+// A buffer made for the values' side, in the shape of either.
+static inline Matrix pass_side_scratch(const Pass *pass, Matrix buffer, Side side) {
+    return pass_scratch(buffer, pass->rows, side_width(pass->config, side));
 }
 
 // For rows from `first` on.

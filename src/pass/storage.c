@@ -30,8 +30,8 @@ static DeviceTable *upload_tables(Pass *pass, const Arm *arm) {
     bool is_first = !pass->one_head.rows, keeps = engine->is_resident && !engine->only_counts;
     size_t bytes = cell_count(pass->config) * sizeof(DeviceTable);
     if (is_first) {
-        pass->transformed = pass_new_side(pass, TYPE_F32);
-        pass->decoded = pass_new_side(pass, TYPE_F32);
+        pass->transformed = pass_new_side(pass, SIDE_VALUES, TYPE_F32);
+        pass->decoded = pass_new_side(pass, SIDE_VALUES, TYPE_F32);
         pass->one_head = arena_matrix(&pass->arena, TYPE_F32, pass->rows, pass->config->head_size);
     }
     if (keeps && is_first && (kept->source != arm->tables || kept->arena.exhausted)) {
@@ -68,7 +68,7 @@ DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
             (Format){.kind = arm->formats[cell].kind == FORMAT_EXACT ? FORMAT_EXACT : FORMAT_F16, .bits = 16};
     for (Side side = 0; side < SIDE_COUNT; side++)
         if (arm->spared.recent && !pass->recent[side].rows)
-            pass->recent[side] = pass_new_side(pass, pass->engine->type);
+            pass->recent[side] = pass_new_side(pass, side, pass->engine->type);
     return (DeviceArm){
         arm,
         arena_upload(&pass->arena, arm->formats, cells * sizeof(Format)),
@@ -120,9 +120,10 @@ static bool is_turned(const Stretch *stretch, Format format) {
 static Matrix transform(const Stretch *stretch, Matrix exact) {
     Pass *pass = stretch->pass;
     Device *device = pass->device;
-    Matrix all = rows_of(stretch, pass->transformed), unturned = rows_of(stretch, pass->one_head);
+    Matrix all = rows_of(stretch, pass_side_scratch(pass, pass->transformed, stretch->side)),
+           unturned = rows_of(stretch, pass->one_head);
     Rope back = pass_rope(pass, stretch->first, TURN_VALUE_BACK);
-    for (int head = 0, cell = stretch->first_cell; head < pass->config->kv_heads; head++, cell++) {
+    for (int head = 0, cell = stretch->first_cell; head < side_heads(pass->config, stretch->side); head++, cell++) {
         Format format = stretch->arm.arm->formats[cell];
         Matrix in = head_of(stretch, exact, head), out = head_of(stretch, all, head);
         if (format.kind != FORMAT_FITTED) {
@@ -142,7 +143,7 @@ static void transform_back(const Stretch *stretch, Matrix all, Matrix decoded) {
     Device *device = pass->device;
     Matrix restored = rows_of(stretch, pass->one_head);
     Rope forward = pass_rope(pass, stretch->first, TURN_FORWARD);
-    for (int head = 0, cell = stretch->first_cell; head < pass->config->kv_heads; head++, cell++) {
+    for (int head = 0, cell = stretch->first_cell; head < side_heads(pass->config, stretch->side); head++, cell++) {
         Format format = stretch->arm.arm->formats[cell];
         Matrix in = head_of(stretch, decoded, head), out = head_of(stretch, all, head);
         bool fitted = format.kind == FORMAT_FITTED;
@@ -158,7 +159,9 @@ static void transform_back(const Stretch *stretch, Matrix all, Matrix decoded) {
 // The first `spared` rows are stored in f16.
 static Matrix round_trip(const Stretch *stretch, Matrix out, Matrix in, int64_t spared) {
     Device *device = stretch->pass->device;
-    Matrix decoded = stretch->has_tables ? rows_of(stretch, stretch->pass->decoded) : out;
+    Matrix decoded = stretch->has_tables
+                         ? rows_of(stretch, pass_side_scratch(stretch->pass, stretch->pass->decoded, stretch->side))
+                         : out;
     const int64_t edges[] = {0, spared, in.rows};
     for (int part = 0; part < 2; part++) {
         int64_t count = edges[part + 1] - edges[part];
