@@ -46,6 +46,8 @@ typedef struct {
     const float *norm_weight; // [head_size] for an RMSNorm of each head before it turns, or NULL
     float norm_epsilon;
     float cosine_factor, sine_factor; // on the table; opposite signs turn back
+    // Instead the last table.cols values of a head turn, each pair of neighbours together. There is then no norm.
+    bool interleaved;
 } Rope;
 
 // Causal attention of one sequence. Query row r has position start + r; key row p has position p. All matrices have

@@ -74,16 +74,19 @@ static bool rope_case(Trial *trial, int number) {
     enum { POSITIONS = 23 };
     static const struct {
         int rows, heads, head_size, rotary;
-        bool normed;
-    } cases[] = {{3, 2, 64, 32, true},   {70, 9, 64, 64, false}, {5, 3, 80, 20, false},
-                 {9, 1, 256, 256, true}, {4, 5, 24, 6, true},    {6, 4, 128, 128, false}};
+        bool normed, interleaved;
+    } cases[] = {{3, 2, 64, 32, true, false},   {70, 9, 64, 64, false, false}, {5, 3, 80, 20, false, false},
+                 {9, 1, 256, 256, true, false}, {4, 5, 24, 6, true, false},    {6, 4, 128, 128, false, false},
+                 {7, 3, 192, 64, false, true},  {37, 1, 64, 64, false, true},  {4, 5, 24, 6, false, true}};
     PICK_CASE(cases, number);
-    trial_label(trial, "%d heads of %d, %d rotary", c.heads, c.head_size, c.rotary);
+    trial_label(trial, "%d heads of %d, %d rotary%s", c.heads, c.head_size, c.rotary,
+                c.interleaved ? ", interleaved" : "");
     Rope rope = {.table = trial_input(trial, TYPE_F32, POSITIONS, c.rotary, 1),
                  .head_size = c.head_size,
                  .norm_epsilon = 1e-2f,
                  .cosine_factor = number % 2 ? 1 : 0.75f,
-                 .sine_factor = number % 2 ? 1 : -0.75f};
+                 .sine_factor = number % 2 ? 1 : -0.75f,
+                 .interleaved = c.interleaved};
     rope.positions = scattered_indices(trial, c.rows, POSITIONS);
     rope.norm_weight = c.normed ? trial_vector(trial, c.head_size) : NULL;
     Matrix in = trial_input(trial, TYPE_F32, c.rows, c.heads * c.head_size, 3);

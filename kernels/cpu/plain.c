@@ -63,9 +63,10 @@ static void rotate(Device *device, Matrix out, Matrix in, const Rope *rope) {
                 normalize(device, head, head, &(Norm){.weight = rope->norm_weight, .epsilon = rope->norm_epsilon});
             const float *cosine = matrix_at(rope->table, rope->positions[row], 0), *sine = cosine + half;
             for (int i = 0; i < half; i++) {
-                double a = matrix_get(head, 0, i), b = matrix_get(head, 0, i + half);
-                x[i] = a * cosine[i] * rope->cosine_factor - b * sine[i] * rope->sine_factor;
-                x[i + half] = b * cosine[i] * rope->cosine_factor + a * sine[i] * rope->sine_factor;
+                int left = rope->interleaved ? size - 2 * (half - i) : i, right = left + (rope->interleaved ? 1 : half);
+                double a = matrix_get(head, 0, left), b = matrix_get(head, 0, right);
+                x[left] = a * cosine[i] * rope->cosine_factor - b * sine[i] * rope->sine_factor;
+                x[right] = b * cosine[i] * rope->cosine_factor + a * sine[i] * rope->sine_factor;
             }
             convert(device, matrix_cols(matrix_rows(out, row, 1), first, size), head);
         }

@@ -48,8 +48,33 @@ template <int WIDTH> static __global__ void rope_kernel(Matrix out, Matrix in, R
         store(out, place.row, place.col + col, load_normed(col));
 }
 
+static __global__ void interleaved_rope_kernel(Matrix out, Matrix in, Rope rope) {
+    auto [row, col] = thread_place(in.cols, QUAD);
+    if (row >= in.rows)
+        return;
+    Floats<QUAD> x = load<QUAD>(in, row, col);
+    const float *angles = (const float *)matrix_at(rope.table, rope.positions[row], 0);
+    int half = rope.table.cols / 2, first_pair = (int)col % rope.head_size / 2 - (rope.head_size / 2 - half);
+    UNROLLED
+    for (int i = 0; i < QUAD; i += 2) {
+        int pair = first_pair + i / 2;
+        if (pair < 0)
+            continue;
+        float cosine = angles[pair] * rope.cosine_factor, sine = angles[half + pair] * rope.sine_factor;
+        float turned = x[i] * cosine - x[i + 1] * sine;
+        x[i + 1] = x[i + 1] * cosine + x[i] * sine;
+        x[i] = turned;
+    }
+    store(out, row, col, x);
+}
+
 void gpu_rope(Device *device, Matrix out, Matrix in, const Rope *rope) {
     Gpu &gpu = gpu_enter(device);
+    if (rope->interleaved) {
+        if (require_quads(gpu, "rope", out, in))
+            LAUNCH(gpu, interleaved_rope_kernel, grid_of_threads(in.rows * in.cols / QUAD), out, in, *rope);
+        return;
+    }
     Grid grid = grid_of_heads(in, rope->head_size);
     if (fits_quads(out) && fits_quads(in) && fits_quads(rope->table) && rope->table.cols / 2 % QUAD == 0)
         LAUNCH(gpu, rope_kernel<QUAD>, grid, out, in, *rope);

@@ -64,26 +64,45 @@ static void norm_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matr
     }
 }
 
+static void turn_halves(float *restrict turned, const float *x, const float *cosine, const Rope *rope) {
+    int half = (int)rope->table.cols / 2;
+    for (int i = 0; i < half; i++) {
+        float c = cosine[i] * rope->cosine_factor, s = cosine[half + i] * rope->sine_factor;
+        turned[i] = x[i] * c - x[i + half] * s;
+        turned[i + half] = x[i + half] * c + x[i] * s;
+    }
+    for (int i = 2 * half; i < rope->head_size; i++)
+        turned[i] = x[i];
+}
+
+static void turn_neighbours(float *restrict turned, const float *x, const float *cosine, const Rope *rope) {
+    int half = (int)rope->table.cols / 2, plain = rope->head_size - 2 * half;
+    for (int i = 0; i < plain; i++)
+        turned[i] = x[i];
+    for (int i = 0, left = plain; i < half; i++, left += 2) {
+        float c = cosine[i] * rope->cosine_factor, s = cosine[half + i] * rope->sine_factor;
+        turned[left] = x[left] * c - x[left + 1] * s;
+        turned[left + 1] = x[left + 1] * c + x[left] * s;
+    }
+}
+
 static void rotate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Rope *rope) {
-    int size = rope->head_size, half = (int)rope->table.cols / 2;
+    int size = rope->head_size;
     Norm norm = {.weight = rope->norm_weight, .epsilon = rope->norm_epsilon};
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < in.rows; row++)
         for (int64_t first = 0; first < in.cols; first += size) {
-            const float *cosine = matrix_at(rope->table, rope->positions[row], 0), *sine = cosine + half;
+            const float *cosine = matrix_at(rope->table, rope->positions[row], 0);
             const float *x = matrix_at(in, row, first);
             float normed[HEAD_SIZE_MAX], turned[HEAD_SIZE_MAX];
             if (norm.weight) {
                 normalize_row(matrix_dense(normed, TYPE_F32, 1, size), x, &norm);
                 x = normed;
             }
-            for (int i = 0; i < half; i++) {
-                float c = cosine[i] * rope->cosine_factor, s = sine[i] * rope->sine_factor;
-                turned[i] = x[i] * c - x[i + half] * s;
-                turned[i + half] = x[i + half] * c + x[i] * s;
-            }
-            for (int i = 2 * half; i < size; i++)
-                turned[i] = x[i];
+            if (rope->interleaved)
+                turn_neighbours(turned, x, cosine, rope);
+            else
+                turn_halves(turned, x, cosine, rope);
             row_from_floats(matrix_at(out, row, first), out.type, turned, size);
         }
 }
