@@ -26,7 +26,8 @@ class Experts(nn.Module):
         self.experts = nn.ModuleList(Mlp(config.hidden_size, config.intermediate_size) for _ in range(count))
 
     def forward(self, x):
-        scores = self.gate(x).softmax(-1)
+        self.logits = self.gate(x)
+        scores = self.logits.softmax(-1)
         weights = scores * (scores >= scores.topk(self.chosen).values[..., -1:])
         if self.chosen > 1:
             weights = weights / weights.sum(-1, keepdim=True)
@@ -58,6 +59,12 @@ class ArcticForCausalLM(LlamaForCausalLM):
     def __init__(self, config):
         super().__init__(config)
         self.model.layers = nn.ModuleList(Layer(config, layer) for layer in self.model.layers)
+
+    def forward(self, *inputs, output_router_logits=False, **more):
+        outputs = super().forward(*inputs, **more)
+        if output_router_logits:
+            outputs.router_logits = [layer.block_sparse_moe.logits[0] for layer in self.model.layers]
+        return outputs
 
 
 AutoConfig.register("arctic", ArcticConfig)

@@ -8,6 +8,7 @@ from test_families import logits_kl
 from tokenizers import Tokenizer
 
 SMOLLM, PYTHIA = "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 pytestmark = pytest.mark.release_only
 
@@ -17,7 +18,7 @@ def fetch(kvcal, name):
     return folder, Tokenizer.from_file(f"{folder}/tokenizer.json")
 
 
-@pytest.mark.parametrize("name", [SMOLLM, PYTHIA])
+@pytest.mark.parametrize("name", [SMOLLM, PYTHIA, GRANITE])
 def test_logits(kvcal, name):
     folder, tokenizer = fetch(kvcal, name)
     assert logits_kl(kvcal, folder, tokenizer.encode(TEXT).ids[:256]).mean() < 1e-6

@@ -133,7 +133,7 @@ def save(
     stacked=False,
     **settings,
 ):
-    """`edit(model)` may change the weights before they are saved. `stacked` keeps all of a layer's experts in two tensors."""
+    """`edit(model)` may change the weights before they are saved. `stacked` puts a layer's experts in two tensors."""
     grouped = {} if family == "gpt_neox" else {"num_key_value_heads": 2}
     torch.manual_seed(0)
     model = build(family, multimodal, SHAPE | grouped | settings)

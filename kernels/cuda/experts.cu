@@ -7,18 +7,14 @@ static Grid grid_of_routes(const Route &call) {
     return {divide_up(call.logits.rows, WARP), WARP, 0};
 }
 
-static __global__ void route_kernel(Matrix logits, int32_t *choices, float *weights, int experts, int chosen,
-                                    int groups, int chosen_groups, bool sigmoid, bool renormalized, float scale) {
-    RoutingRule rule = {experts, chosen, groups, chosen_groups, sigmoid, renormalized, scale};
+static __global__ void route_kernel(Matrix logits, int32_t *choices, float *weights, RoutingRule rule) {
     int64_t row = thread_place(1, 1).row;
     if (row < logits.rows)
         route_row({logits, choices, weights, rule}, row);
 }
 
 static __global__ void route_backward_kernel(Matrix out, const float *given, const int32_t *places, Matrix logits,
-                                             int32_t *choices, int experts, int chosen, int groups, int chosen_groups,
-                                             bool sigmoid, bool renormalized, float scale) {
-    RoutingRule rule = {experts, chosen, groups, chosen_groups, sigmoid, renormalized, scale};
+                                             int32_t *choices, RoutingRule rule) {
     int64_t row = thread_place(1, 1).row;
     if (row < logits.rows)
         route_row_backward(out, given, places, {logits, choices, nullptr, rule}, row);
@@ -30,9 +26,7 @@ static __global__ void gather_kernel(Matrix out, Matrix in, const int32_t *sourc
         store(out, row, col, load<QUAD>(in, sources[row], col));
 }
 
-static __global__ void add_rows_kernel(Matrix to, Matrix in, int terms, const int32_t *places, int64_t first_place,
-                                       const float *weights, bool accumulate) {
-    RowSum call = {to, in, terms, places, first_place, weights, accumulate};
+static __global__ void add_rows_kernel(RowSum call) {
     auto [row, col] = thread_place(call.out.cols, QUAD);
     if (row >= call.out.rows)
         return;
@@ -52,15 +46,13 @@ static __global__ void add_rows_kernel(Matrix to, Matrix in, int terms, const in
 
 void gpu_route(Device *device, const Route *call) {
     LAUNCH(gpu_enter(device), route_kernel, grid_of_routes(*call), call->logits, call->choices, call->weights,
-           call->rule.experts, call->rule.chosen, call->rule.groups, call->rule.chosen_groups, call->rule.sigmoid,
-           call->rule.renormalized, call->rule.scale);
+           call->rule);
 }
 
 void gpu_route_backward(Device *device, Matrix logit_gradients, const float *weight_gradients, const int32_t *places,
                         const Route *call) {
     LAUNCH(gpu_enter(device), route_backward_kernel, grid_of_routes(*call), logit_gradients, weight_gradients, places,
-           call->logits, call->choices, call->rule.experts, call->rule.chosen, call->rule.groups,
-           call->rule.chosen_groups, call->rule.sigmoid, call->rule.renormalized, call->rule.scale);
+           call->logits, call->choices, call->rule);
 }
 
 void gpu_gather(Device *device, Matrix out, Matrix in, const int32_t *sources) {
@@ -72,6 +64,5 @@ void gpu_gather(Device *device, Matrix out, Matrix in, const int32_t *sources) {
 void gpu_add_rows(Device *device, const RowSum *call) {
     Gpu &gpu = gpu_enter(device);
     if (require_quads(gpu, "add_rows", call->out, call->in))
-        LAUNCH(gpu, add_rows_kernel, grid_of_threads(call->out.rows * call->out.cols / QUAD), call->out, call->in,
-               call->terms, call->places, call->first_place, call->weights, call->accumulate);
+        LAUNCH(gpu, add_rows_kernel, grid_of_threads(call->out.rows * call->out.cols / QUAD), *call);
 }

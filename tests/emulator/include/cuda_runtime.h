@@ -77,6 +77,14 @@ void check_argument(const Quantize &call);
 void check_argument(const Attention &call);
 void check_argument(const AttentionMatrix &call);
 void check_argument(const AttentionGradients &gradients);
+inline void check_argument(const RowSum &call) {
+    check_argument(call.out);
+    check_argument(call.in);
+    check_argument(call.places);
+    check_argument(call.weights);
+}
+inline void check_argument(const RoutingRule &) {
+}
 inline void check_argument(int64_t) {
 }
 // Tensor maps, which were checked when they were made.
