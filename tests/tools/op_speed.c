@@ -1,6 +1,7 @@
 // Prints the median seconds of one op on a device, on random data.
 //     tool-op_speed DEVICE attention|delta|delta_backward ROWS HEADS KV_HEADS HEAD_SIZE
 // For the delta rule, the heads are those of the values and of the keys.
+//     tool-op_speed DEVICE matmul_groups ROWS GROUPS OUTPUTS INPUTS
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -93,6 +94,35 @@ static bool time_delta(Arena *arena, bool backward, int rows, int heads, int key
     return report(arena, run_delta, &run, error);
 }
 
+typedef struct {
+    Matrix out, in;
+    Weights weights;
+    const int32_t *starts;
+} GroupsRun;
+
+static void run_groups(Device *device, const void *data) {
+    const GroupsRun *run = data;
+    device->ops.matmul_groups(device, run->out, run->in, &run->weights, run->starts);
+}
+
+static bool time_groups(Arena *arena, int rows, int groups, int outputs, int inputs, GError **error) {
+    Device *device = arena->device;
+    NumberType type = device->fastest_type;
+    Matrix host =
+        matrix_dense(arena_on_host(arena, (size_t)outputs * inputs * sizeof(float)), TYPE_F32, outputs, inputs);
+    for (int64_t i = 0; i < host.rows * host.cols; i++)
+        ((float *)host.data)[i] = (float)(random_uniform(random_key(0, i)) - 0.5);
+    Matrix *parts = arena_on_host(arena, groups * sizeof *parts);
+    int32_t *starts = arena_on_host(arena, (groups + 1) * sizeof *starts);
+    for (int group = 0; group < groups; group++) {
+        parts[group] = host;
+        starts[group + 1] = (int32_t)((int64_t)rows * (group + 1) / groups);
+    }
+    GroupsRun run = {arena_matrix(arena, type, rows, outputs), random_matrix(arena, type, rows, inputs),
+                     arena_pack_groups(arena, parts, groups, type, groups), starts};
+    return report(arena, run_groups, &run, error);
+}
+
 int main(int count, char **words) {
     g_autoptr(GError) error = NULL;
     Device *device = count == 7 ? device_open(words[1], 0, &error) : NULL;
@@ -101,6 +131,8 @@ int main(int count, char **words) {
         int rows = atoi(words[3]), heads = atoi(words[4]), kv_heads = atoi(words[5]), size = atoi(words[6]);
         if (g_str_has_prefix(words[2], "delta"))
             time_delta(&arena, g_str_has_suffix(words[2], "backward"), rows, heads, kv_heads, size, &error);
+        else if (g_str_equal(words[2], "matmul_groups"))
+            time_groups(&arena, rows, heads, kv_heads, size, &error);
         else
             time_attention(&arena, rows, heads, kv_heads, size, &error);
         arena_clear(&arena);
