@@ -4,6 +4,7 @@ import re
 
 import arctic  # noqa: F401
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface, AutoModelForCausalLM
 
 
@@ -43,36 +44,59 @@ def round_trip(x, name):
     return minmax(x, *numbers) if name.startswith("mm") else absmax(x, *numbers)
 
 
+def read_heads(module, key, value, stored, group):
+    return (
+        [copy.repeat_interleave(group, 1) for copy in stored(x, module.layer_idx, side)]
+        for side, x in enumerate((key, value))
+    )
+
+
+def latent_parts(latent, size):
+    return latent[:, 0].unflatten(-1, (-1, size)).transpose(1, 2)
+
+
+def read_latents(module, rotary_key, latent, stored):
+    rotary_keys = stored(rotary_key, module.layer_idx, 0)
+    parts = stored(latent_parts(latent, rotary_key.shape[-1]), module.layer_idx, 1)
+    latents = (copy.transpose(1, 2).flatten(2)[:, None] for copy in parts)
+    return zip(*(type(module).expand_kv(module, *pair) for pair in zip(latents, rotary_keys, strict=True)), strict=True)
+
+
 def logits_with_cache(model, ids, stored, recent=0):
     """stored(x, layer, side) gives what is read of keys or values [1, head, row, value]: far away, and recently.
 
+    With latent attention, the keys are the rotary key and the values' heads are the latent's parts.
     If `stored` has an attribute `queries`, that function rounds those.
     """
 
     def attention(module, query, key, value, attention_mask, scaling, sliding_window=None, **_):
         query = getattr(stored, "queries", lambda exact: exact)(query)
-        group = query.shape[1] // key.shape[1]
-        keys, values = (
-            [copy.repeat_interleave(group, 1) for copy in stored(x, module.layer_idx, side)]
-            for side, x in enumerate((key, value))
-        )
+        if module in latent_modules:
+            keys, values = read_latents(module, key, value, stored)
+        else:
+            keys, values = read_heads(module, key, value, stored, query.shape[1] // key.shape[1])
         age = torch.arange(query.shape[2])[:, None] - torch.arange(query.shape[2])
         near = age < recent
         scores = torch.where(near, query @ keys[1].mT, query @ keys[0].mT) * scaling
         weights = scores.masked_fill((age < 0) | (age >= (sliding_window or len(age))), -torch.inf).softmax(-1)
         return ((weights * near) @ values[1] + (weights * ~near) @ values[0]).transpose(1, 2), None
 
+    latent_modules = [module for module in model.modules() if hasattr(module, "expand_kv")]
+    for module in latent_modules:
+        module.expand_kv = lambda latent, rotary_key: (rotary_key, latent)
     AttentionInterface.register("oracle", attention)
     model.set_attn_implementation("oracle")
     logits = model(torch.tensor([ids]), use_cache=False).logits[0]
     model.set_attn_implementation("eager")
+    for module in latent_modules:
+        del module.expand_kv
     return logits
 
 
 def by_cell(found):
-    """From {(layer, side): [head, ...]} to [cached layer, head, side, ...]."""
+    """From {(layer, side): [head, ...]} to [cached layer, head, side, ...], with NaN for heads that a side lacks."""
     layers = sorted({layer for layer, _ in found})
-    return torch.stack([torch.stack([found[layer, side] for side in (0, 1)], 1) for layer in layers])
+    return torch.stack([pad_sequence([found[layer, 0], found[layer, 1]], padding_value=torch.nan) for layer in layers])
 
 
 def cache_of(format_of, sinks=0):

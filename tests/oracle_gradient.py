@@ -77,6 +77,9 @@ def plan_cache(model, folder, plan):
     formats = {entry["layer"]: entry for entry in plan["layers"]}
 
     def turned(x, layer, sign):
+        if model.config.model_type == "deepseek_v2":
+            turns = model.base_model.rotary_emb(x, torch.arange(len(x))[None])[0]
+            return torch.view_as_real(torch.complex(x[:, ::2], x[:, 1::2]) * turns**sign).flatten(1)
         kind = [model.config.layer_types[layer]] if model.config.model_type == "gemma3_text" else []
         cos, sin = (t[0] for t in model.base_model.rotary_emb(x, torch.arange(len(x))[None], *kind))
         size, squared_amplitude = cos.shape[-1], cos[0, 0] ** 2

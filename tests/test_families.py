@@ -50,7 +50,7 @@ EXPERT_MODELS = {
     "arctic": ARCTIC,
     "arctic-top-1": ARCTIC | {"num_experts_per_tok": 1},
 }
-MODELS |= EXPERT_MODELS
+MODELS |= EXPERT_MODELS | {"deepseek": tiny_models.DEEPSEEK, "deepseek-lite": tiny_models.DEEPSEEK_LITE}
 
 # Published config.json files spell these as transformers 4 did, or leave them out.
 OLDER_CONFIGS = {

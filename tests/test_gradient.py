@@ -14,6 +14,7 @@ from test_families import MODELS, YARN
 
 FAMILIES = ["llama", "llama-biases-head-80", "yarn-rope", "mistral-window", "qwen3", "neox", "neox-sequential"]
 FAMILIES += ["qwen3.5", "gemma3", "olmoe", "granite-moe", "qwen1.5-moe", "dbrx", "arctic"]
+FAMILIES += ["deepseek", "deepseek-lite"]
 CAPTURE = ["--fit-spans", 1, "--spans", 1, "--save-samples", "--formats", "mm3", "--bits", 16, "--precision", "f32"]
 
 
@@ -29,6 +30,9 @@ def assert_gradients_match(result, folder, context, sinks, recent):
     for cell in np.ndindex(x.shape[:3]):
         positions = stored["samples/positions"][cell]
         held = positions[positions >= 0]
+        if x[cell].isnan().all():  # latent attention has one key
+            assert held.size == 0
+            continue
         gradients = np.zeros(far.shape[3:])
         gradients[held] = stored["samples/gradients"][cell][: len(held)]
         expected = far[cell].numpy()
@@ -39,7 +43,7 @@ def assert_gradients_match(result, folder, context, sinks, recent):
     error = oracle.round_trip(x, "mm3") - x
     for path, gradient, first in (("sweep/kl", far, sinks), ("sweep/kl_all_reads", every, 0)):
         price = (gradient * error).sum(-1)[..., first:].square().sum(-1) / 2
-        assert stored[path][..., format_index(stored, "mm3")] == pytest.approx(price.numpy(), rel=0.03)
+        assert stored[path][..., format_index(stored, "mm3")] == pytest.approx(price.numpy(), rel=0.03, nan_ok=True)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -52,7 +56,7 @@ def test_gradients_match_autograd(kvcal, tmp_path, name):
     assert_gradients_match(on_gpu, folder, 20, 2, 7)
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3", "qwen3.5", "gemma3"])
+@pytest.mark.parametrize("name", ["llama", "qwen3", "qwen3.5", "gemma3", "deepseek"])
 def test_little_memory_changes_no_number(kvcal, tmp_path, name):
     job = ["--model", tiny_models.save(tmp_path / name, **MODELS[name]), *SMALL_PLAN]
     job += ["--precision", "f32", "--context", 600, "--spans", 1, "--fit-spans", 2]
@@ -74,8 +78,12 @@ def test_little_memory_changes_no_number(kvcal, tmp_path, name):
         ({"family": "gpt_neox"}, "fit2,fit5_post,q4_g32,mm8"),
         (tiny_models.HYBRID, "fit3"),
         (tiny_models.GEMMA, "fit3"),
+        (
+            tiny_models.DEEPSEEK | {"first_k_dense_replace": 3},
+            "fit3",
+        ),  # other codes would flip other choices of experts
     ],
-    ids=["llama", "yarn", "mixed", "hybrid", "gemma"],
+    ids=["llama", "yarn", "mixed", "hybrid", "gemma", "latent"],
 )
 @pytest.mark.release_only
 def test_a_plan_measures_as_its_files_say(kvcal, tmp_path, settings, formats):

@@ -64,6 +64,36 @@ DBRX = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
 }
 ARCTIC = LOCAL_EXPERTS | {"family": "arctic", "moe_layer_frequency": 1, "parallel_attn_mlp_res": True}
+# The first has a query LoRA, groups of experts, and no size twice. The second has the published sizes of a head.
+DEEPSEEK_YARN = {"rope_type": "yarn", "factor": 40.0, "original_max_position_embeddings": 64, "rope_theta": 1e4}
+DEEPSEEK_LITE = {
+    "family": "deepseek_v2",
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "q_lora_rank": None,
+    "n_routed_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 56,
+    "first_k_dense_replace": 1,
+    "max_position_embeddings": 2560,
+    "rope_parameters": DEEPSEEK_YARN | {"mscale": 0.707, "mscale_all_dim": 0.707},
+}
+DEEPSEEK = DEEPSEEK_LITE | {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "q_lora_rank": 216,
+    "kv_lora_rank": 96,
+    "qk_rope_head_dim": 32,
+    "qk_nope_head_dim": 16,
+    "v_head_dim": 40,
+    "topk_method": "group_limited_greedy",
+    "n_group": 3,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "routed_scaling_factor": 1.5,
+    "rms_norm_eps": 0.01,
+    "rope_parameters": DEEPSEEK_YARN | {"mscale": 1.0, "mscale_all_dim": 0.5},
+}
 VISION = {
     "qwen3_5": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},
     "qwen3_5_moe": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 128},

@@ -76,8 +76,8 @@ static bool walk_decoder(Extraction *extraction, LayerStack *stack, GError **err
             break;
         block_project(&pass, weights, residual);
         LayerAttention attention = {.queries = pass.now.queries,
-                                    .keys = pass.now.exact[SIDE_KEYS],
-                                    .head_size = pass.config->head_size,
+                                    .keys = block_exact_keys(&pass, weights, reference),
+                                    .head_size = config_query_size(pass.config),
                                     .scale = pass.config->attention_scale};
         matrix_seconds -= clock_seconds();
         sound = extraction_add_attention(extraction, stack, layer, attention, error);

@@ -15,11 +15,14 @@ static bool read_sizes(ModelConfig *config, Settings settings) {
                                     : settings_count(settings, "intermediate_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->vocabulary = settings_count(settings, "vocab_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
     config->heads = settings_count(settings, "num_attention_heads", REQUIRED, 1, HEADS_MAX);
-    config->kv_heads = config->family->names.fused_by_head
+    bool latent = family_has_latent(config->family);
+    config->kv_heads = latent ? 1
+                       : config->family->names.fused_by_head
                            ? config->heads
                            : settings_count(settings, "num_key_value_heads", config->heads, 1, config->heads);
     int even_share = config->width / config->heads;
-    config->head_size = settings_count(settings, "head_dim", even_share, 8, HEAD_SIZE_MAX);
+    config->head_size = latent ? latent_read(&config->latent, settings)
+                               : settings_count(settings, "head_dim", even_share, 8, HEAD_SIZE_MAX);
     if (*settings.error)
         return false;
     if (config->heads % config->kv_heads)
@@ -110,7 +113,8 @@ static void copy_if_absent(json_t *to, const char *to_key, json_t *from, const c
 
 // Older files have rope_scaling beside separate keys; newer ones have all in rope_parameters, and there by the type of
 // layer if the types differ. rope_scaling is for the global RoPE alone.
-static void read_rotary(Rotary *rotary, const ModelConfig *config, Settings settings, bool local, json_t *override) {
+static void read_rotary(ModelConfig *config, Settings settings, bool local, json_t *override) {
+    Rotary *rotary = local ? &config->local_rotary : &config->rotary;
     const Family *family = config->family;
     json_t *file = settings.object, *newer = json_object_get(file, "rope_parameters");
     json_t *scaling = local ? NULL : json_object_get(file, "rope_scaling");
@@ -127,6 +131,8 @@ static void read_rotary(Rotary *rotary, const ModelConfig *config, Settings sett
         json_object_del(parameters, "partial_rotary_factor");
     int length = settings_count(settings, "max_position_embeddings", REQUIRED, 1, INT32_MAX);
     rotary_read(rotary, (Settings){parameters, settings.error}, config->head_size, length);
+    if (config_has_latent(config))
+        config->attention_scale *= rotary_use_deepseek_scales(rotary, (Settings){parameters, settings.error});
     if (family->length_includes_scaling && !override)
         rotary->longest = length;
 }
@@ -186,7 +192,7 @@ static bool read_usual_keys(ModelConfig *config, Settings settings, json_t *rope
         return false;
     config->attention_scale =
         1 / sqrtf(family->score_scale_key ? settings_number(settings, family->score_scale_key, REQUIRED)
-                                          : config->head_size);
+                                          : config_query_size(config));
     config->embedding_scale = family->scaled_embedding ? sqrtf((float)config->width) : 1;
     config->logit_scale = 1;
     if (family->multipliers)
@@ -198,9 +204,9 @@ static bool read_usual_keys(ModelConfig *config, Settings settings, json_t *rope
     config->mlp_bias = read_switch(settings, family->mlp_bias);
     config->parallel_residual = read_switch(settings, family->parallel_residual);
     config->tied_head |= settings_switch(settings, "tie_word_embeddings", false);
-    read_rotary(&config->rotary, config, settings, false, rope_override);
+    read_rotary(config, settings, false, rope_override);
     if (family->local_theta_key)
-        read_rotary(&config->local_rotary, config, settings, true, NULL);
+        read_rotary(config, settings, true, NULL);
     return !*settings.error;
 }
 

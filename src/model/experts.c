@@ -31,7 +31,7 @@ static RoutingRule read_rule(const ExpertKeys *keys, Settings settings) {
                             ? settings_has(settings, keys->renormalized_unless_null)
                             : settings_switch(settings, keys->renormalized.key, keys->renormalized.otherwise);
     rule.renormalized &= rule.chosen > 1 || !keys->lone_score_stays;
-    rule.scale = keys->scale ? (float)settings_number(settings, keys->scale, 1) : 1;
+    rule.scale = keys->scale && !rule.renormalized ? (float)settings_number(settings, keys->scale, 1) : 1;
     if (keys->grouped)
         read_groups(&rule, settings);
     return rule;

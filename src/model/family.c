@@ -8,11 +8,12 @@ static const Layout llama_layouts[] = {{"model.", "lm_head"},
 static const Layout dbrx_layouts[] = {{"transformer.", "lm_head"}, {0}};
 static const Layout neox_layouts[] = {{"gpt_neox.", "embed_out"}, {0}};
 
-#define LLAMA_ATTENTION                                                                                                \
+#define LLAMA_BODY                                                                                                     \
     .layouts = llama_layouts, .embedding = "embed_tokens", .layers = "layers", .final_norm = "norm",                   \
-    .mixer_norm = "input_layernorm", .query = "self_attn.q_proj", .key = "self_attn.k_proj",                           \
-    .value = "self_attn.v_proj", .attention_out = "self_attn.o_proj"
-#define LLAMA_NAMES LLAMA_ATTENTION, .gate = "mlp.gate_proj", .up = "mlp.up_proj", .down = "mlp.down_proj"
+    .mixer_norm = "input_layernorm", .query = "self_attn.q_proj", .attention_out = "self_attn.o_proj"
+#define LLAMA_ATTENTION LLAMA_BODY, .key = "self_attn.k_proj", .value = "self_attn.v_proj"
+#define LLAMA_MLP .gate = "mlp.gate_proj", .up = "mlp.up_proj", .down = "mlp.down_proj"
+#define LLAMA_NAMES LLAMA_ATTENTION, LLAMA_MLP
 #define HEAD_NORM_NAMES .query_norm = "self_attn.q_norm", .key_norm = "self_attn.k_norm"
 #define AFTER_ATTENTION "post_attention_layernorm"
 #define DELTA_NAMES                                                                                                    \
@@ -208,6 +209,26 @@ static const Family families[] = {
         .experts = {.width = "moe_intermediate_size",
                     .shared_width = "shared_expert_intermediate_size",
                     .renormalized = {NULL, true}},
+    },
+    {
+        .model_type = "deepseek_v2",
+        .names = {LLAMA_BODY, LLAMA_MLP, .mlp_norm = AFTER_ATTENTION, .query_down = "self_attn.q_a_proj",
+                  .query_norm = "self_attn.q_a_layernorm", .query_up = "self_attn.q_b_proj",
+                  .key = "self_attn.kv_a_proj_with_mqa", .key_norm = "self_attn.kv_a_layernorm",
+                  .expansion = "self_attn.kv_b_proj",
+                  .experts = {QWEN_EXPERTS, .shared = "mlp.shared_experts", .linear_experts = true}},
+        .renamed = "{\"num_experts\": \"n_routed_experts\"}",
+        LLAMA_LIKE("\"max_position_embeddings\": 2048, \"kv_lora_rank\": 512, \"q_lora_rank\": 1536, "
+                   "\"qk_rope_head_dim\": 64, \"qk_nope_head_dim\": 128, \"v_head_dim\": 128"),
+        .supported = "{\"attention_bias\": [false], \"mlp_bias\": [false], \"moe_layer_freq\": [1], "
+                     "\"scoring_func\": [\"softmax\"], \"topk_method\": [\"greedy\", \"group_limited_greedy\"]}",
+        .experts = {.width = "moe_intermediate_size",
+                    .shared_count = "n_shared_experts",
+                    .first_layer = "first_k_dense_replace",
+                    .scale = "routed_scaling_factor",
+                    .renormalized = {"norm_topk_prob", false},
+                    .lone_score_stays = true,
+                    .grouped = true},
     },
     {
         .model_type = "dbrx",

@@ -30,6 +30,9 @@ typedef struct {
     const char *query, *key, *value, *query_norm, *key_norm, *attention_out;
     const char *fused_by_head; // the query, key and value rows of head 0, then those of head 1, ...
     const char *fused_by_role; // all query rows, then the keys', then the values'
+    // In latent attention `key` gives the latent and the rotary key, and `key_norm` norms the latent. The two products
+    // here, with `query_norm` between them, may stand in for `query`.
+    const char *query_down, *query_up, *expansion;
     const char *mlp_norm, *mlp_post_norm, *gate, *up, *down;
     struct {
         const char *in[4], *filter, *norm, *out;
@@ -50,7 +53,7 @@ typedef struct {
     const char *shared_width, *shared_count; // in values, or in experts
     const char *interval, *first_layer,
         *dense_layers; // every n-th layer has experts, from one on, but not a list of them
-    const char *scale;
+    const char *scale; // of scores that are not renormalized
     Switch renormalized;
     const char *renormalized_unless_null; // in its place
     bool lone_score_stays;                // it is not renormalized if it is the only one
@@ -85,6 +88,10 @@ typedef struct {
 
 static inline bool family_has_delta(const Family *family) {
     return family->names.delta.out;
+}
+
+static inline bool family_has_latent(const Family *family) {
+    return family->names.expansion;
 }
 
 static inline bool family_has_experts(const Family *family) {

@@ -34,6 +34,25 @@ static void bind_attention(Binder binder, LayerTensors *layer) {
     layer->key_norm = find_norm(binder, names->key_norm, config->family->whole_norms ? keys : size);
 }
 
+static void bind_latent(Binder binder, LayerTensors *layer) {
+    const ModelConfig *config = binder.config;
+    const TensorNames *names = &config->family->names;
+    BranchTensors *mixer = &layer->branches[BRANCH_MIXER];
+    LatentShape shape = config->latent;
+    int rank = shape.query_rank, queries = config->heads * config_query_size(config),
+        latent = shape.parts * config->head_size;
+    binder_add_module(binder, &mixer->in, rank ? names->query_down : names->query, rank ? rank : queries, config->width,
+                      false);
+    binder_add_module(binder, &mixer->in, names->key, latent + config->head_size, config->width, false);
+    binder_add_module(binder, &layer->query_up, rank ? names->query_up : NULL, queries, rank, false);
+    binder_add_module(binder, &layer->expansion, names->expansion,
+                      config->heads * (shape.plain_size + shape.value_size), latent, false);
+    binder_add_module(binder, &mixer->out, names->attention_out, config->width, config->heads * shape.value_size,
+                      false);
+    layer->query_norm = find_norm(binder, rank ? names->query_norm : NULL, rank);
+    layer->key_norm = find_norm(binder, names->key_norm, latent);
+}
+
 static void bind_delta(Binder binder, LayerTensors *layer) {
     const DeltaRule *rule = &binder.config->delta;
     const TensorNames *names = &binder.config->family->names;
@@ -58,7 +77,9 @@ static void bind_layer(Binder binder, LayerTensors *layer, int index) {
     binder.prefix = prefix;
     mixer->norm = find_norm(binder, names->mixer_norm, config->width);
     mixer->post_norm = find_norm(binder, names->mixer_post_norm, config->width);
-    (config_layer_is_cached(config, index) ? bind_attention : bind_delta)(binder, layer);
+    (config_has_latent(config)               ? bind_latent
+     : config_layer_is_cached(config, index) ? bind_attention
+                                             : bind_delta)(binder, layer);
     if (config->routed[index]) {
         layer->branches[BRANCH_EXPERTS].norm = find_norm(binder, names->experts.norm, config->width);
         expert_tensors_bind(layer->banks, binder);
@@ -144,6 +165,7 @@ ProductValues model_product_values(const Model *model) {
     for (const LayerTensors *layer = model->layers; layer < model->layers + model->config.layers; layer++) {
         int64_t own =
             product_values(&layer->cross.in) + product_values(&layer->cross_keys) + product_values(&layer->cross.out);
+        own += product_values(&layer->query_up) + product_values(&layer->expansion);
         for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
             own += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
         for (Bank bank = 0; bank < BANK_COUNT; bank++)

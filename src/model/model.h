@@ -29,6 +29,7 @@ typedef struct {
     BranchTensors branches[BRANCH_COUNT];
     BankTensors banks[BANK_COUNT];
     NormTensors query_norm, key_norm;
+    Product query_up, expansion; // of latent attention
     struct {
         Matrix filter, decay_log, decay_bias, norm_weight;
     } delta;

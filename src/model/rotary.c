@@ -55,6 +55,10 @@ static void scale_yarn(Rotary *rotary, Settings parameters, double theta) {
     rotary->longest = MAX(rotary->longest, (int64_t)fmin(original * factor, INT32_MAX));
 }
 
+static const char *scaling_kind(Settings parameters) {
+    return json_member_text(parameters.object, "rope_type", json_member_text(parameters.object, "type", "default"));
+}
+
 void rotary_read(Rotary *rotary, Settings parameters, int head_size, int max_positions) {
     double theta = settings_number(parameters, "rope_theta", REQUIRED);
     double size = floor(head_size * settings_number(parameters, "partial_rotary_factor", 1));
@@ -68,8 +72,7 @@ void rotary_read(Rotary *rotary, Settings parameters, int head_size, int max_pos
     for (int i = 0; i < rotary->size / 2; i++)
         rotary->frequencies[i] = 1 / powf((float)theta, (float)(2 * i) / (float)size);
 
-    const char *kind =
-        json_member_text(parameters.object, "rope_type", json_member_text(parameters.object, "type", "default"));
+    const char *kind = scaling_kind(parameters);
     if (g_str_equal(kind, "linear"))
         scale_linear(rotary, parameters);
     else if (g_str_equal(kind, "llama3"))
@@ -79,6 +82,24 @@ void rotary_read(Rotary *rotary, Settings parameters, int head_size, int max_pos
     else if (!g_str_equal(kind, "default"))
         error_set(parameters.error, EXIT_BAD_INPUT, "RoPE scaling \"%s\" is not supported; linear, llama3 and yarn are",
                   kind);
+}
+
+static double read_weight(Settings parameters, const char *key, double otherwise) {
+    json_t *value = json_object_get(parameters.object, key);
+    if (json_is_number(value) && json_number_value(value) == 0)
+        return 0;
+    return settings_has(parameters, key) ? settings_number(parameters, key, REQUIRED) : otherwise;
+}
+
+float rotary_use_deepseek_scales(Rotary *rotary, Settings parameters) {
+    if (*parameters.error || g_str_equal(scaling_kind(parameters), "default"))
+        return 1;
+    double factor = settings_number(parameters, "factor", REQUIRED);
+    double weight = read_weight(parameters, "mscale", 1);
+    double of_all = yarn_amplitude(factor, read_weight(parameters, "mscale_all_dim", 0));
+    if (g_str_equal(scaling_kind(parameters), "yarn"))
+        rotary->amplitude = (float)(yarn_amplitude(factor, weight) / of_all);
+    return (float)(of_all * of_all);
 }
 
 void rotary_fill_table(const Rotary *rotary, Matrix table) {

@@ -14,5 +14,8 @@ typedef struct {
 // `parameters` is transformers' rope_parameters, complete with rope_theta.
 void rotary_read(Rotary *rotary, Settings parameters, int head_size, int max_positions);
 
+// After that, for DeepSeek's reading of mscale and mscale_all_dim. Gives its factor on all of an attention score.
+float rotary_use_deepseek_scales(Rotary *rotary, Settings parameters);
+
 // Fills a host table [position, size].
 void rotary_fill_table(const Rotary *rotary, Matrix table);

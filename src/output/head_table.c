@@ -85,7 +85,7 @@ static void print_dearest(const json_t *heads, const char *rival) {
     g_autofree double *kl = g_new0(double, cells);
     double total = 0;
     for (size_t cell = 0; cell < cells; cell++)
-        total += kl[cell] = json_member_number(cell_of(heads, cell), "rival_kl");
+        total += kl[cell] = cell_of(heads, cell) ? json_member_number(cell_of(heads, cell), "rival_kl") : 0;
     printf("The cells that %s hurts most, by their share of its predicted KL:\n", rival);
     for (size_t place = 0; place < MIN(DEAREST_CELLS, cells) && total > 0; place++) {
         size_t worst = 0;

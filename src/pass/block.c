@@ -2,6 +2,8 @@
 
 static const Mixer *start_layer(Pass *pass, const LayerWeights *layer) {
     pass->layer = layer->index;
+    if (config_has_latent(pass->config))
+        return &latent_mixer;
     return config_layer_is_cached(pass->config, layer->index) ? &attention_mixer : &delta_mixer;
 }
 
@@ -50,12 +52,20 @@ void block_finish_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm,
         experts_backward(pass, layer, gradients, gradients->layer_output);
 }
 
+static AttentionGradients gradients_of_heads(Pass *pass, AttentionGradients made) {
+    Matrix *expanded[] = {&made.keys, &made.values, &made.far_keys, &made.far_values};
+    for (size_t i = 0; i < G_N_ELEMENTS(expanded); i++)
+        *expanded[i] = arena_matrix(&pass->arena, TYPE_F32, pass->rows, made.queries.cols);
+    return made;
+}
+
 Gradients block_new_gradients(Pass *pass) {
     Arena *arena = &pass->arena;
     const ModelConfig *config = pass->config;
     const Activations *now = &pass->now;
     NumberType type = pass->engine->type;
-    int64_t chunk = pass->chunk_rows, widest = MAX(MAX(now->projected.cols, now->delta_in.cols), now->mlp_hidden.cols);
+    int64_t chunk = pass->chunk_rows,
+            widest = MAX(MAX(now->projected.cols, now->queries.cols), MAX(now->delta_in.cols, now->mlp_hidden.cols));
     Gradients made = {.residual = pass_new_residual(pass),
                       .attention = {.queries = arena_matrix(arena, TYPE_F32, pass->rows, now->queries.cols),
                                     .keys = pass_new_side(pass, SIDE_KEYS, TYPE_F32),
@@ -68,6 +78,8 @@ Gradients block_new_gradients(Pass *pass) {
                       .narrow_residual = arena_matrix(arena, type, chunk, config->width),
                       .narrow = arena_matrix(arena, type, chunk, widest)};
     made.attention.out = pass_new_attended(pass, &made.gated);
+    if (config_has_latent(config))
+        made.of_heads = gradients_of_heads(pass, made.attention);
     if (config_has_experts(config))
         made.expert_normed = arena_matrix(arena, TYPE_F32, pass->expert_rows, config->width);
     if (config->family->experts.beside_attention)

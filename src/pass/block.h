@@ -7,6 +7,9 @@
 // Fills the pass's queries and exact keys and values.
 void block_project(Pass *pass, const LayerWeights *layer, Matrix residual);
 
+// After that, the keys that the queries meet under an exact arm: [rows, KV heads or heads * query size].
+Matrix block_exact_keys(Pass *pass, const LayerWeights *layer, DeviceArm exact);
+
 // Stores those keys and values as the arm does, then adds the layer's branches to the residual. Its rows before
 // `first_row` are of no use afterwards.
 void block_finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row);
@@ -16,7 +19,8 @@ typedef struct {
     Matrix residual;
     Matrix layer_output; // if experts run beside attention
     AttentionGradients attention;
-    Matrix gated; // attention.out is its right half
+    AttentionGradients of_heads; // of latent attention's expanded keys and values; `attention` has the cached ones
+    Matrix gated;                // attention.out is its right half
     Matrix delta_out, delta_in;
     void *delta_work;
     Matrix normed, mlp_activated, projected; // [chunk rows, ...]

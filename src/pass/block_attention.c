@@ -88,32 +88,9 @@ static void project_backward(Pass *pass, const LayerWeights *layer, const Gradie
     }
 }
 
-// For the rows from `start` on of the sample whose rows start at `first`.
-static Attention attention_call(Pass *pass, int layer, DeviceArm arm, int64_t first, int64_t start, int64_t length) {
-    Attention call = {.out = matrix_rows(pass->now.attended, first + start, length - start),
-                      .queries = matrix_rows(pass->now.queries, first + start, length - start),
-                      .log_sum_exp =
-                          pass->now.log_sum_exp ? pass->now.log_sum_exp + (first + start) * pass->config->heads : NULL,
-                      .start = start,
-                      .head_size = pass->config->head_size,
-                      .window = pass->config->windows[layer],
-                      .scale = pass->config->attention_scale};
-    storage_read(&call, pass, arm, layer, first, length);
-    storage_round_queries(&call, pass, arm);
-    bool exact = arm_is_exact(arm.arm, layer, SIDE_KEYS) && arm_is_exact(arm.arm, layer, SIDE_VALUES);
-    call.recent = exact ? 0 : arm.arm->spared.recent;
-    return call;
-}
-
 static void finish(Pass *pass, const LayerWeights *layer, DeviceArm arm, Matrix residual, int64_t first_row) {
     Device *device = pass->device;
-    for (int64_t sample = 0, first = 0; sample < pass->batch.count; first += batch_length(pass->batch, sample++)) {
-        int64_t length = batch_length(pass->batch, sample), start = MAX(first_row - first, 0);
-        if (start < length) {
-            Attention call = attention_call(pass, layer->index, arm, first, start, length);
-            device->ops.attention(device, &call);
-        }
-    }
+    attend(pass, layer, arm, first_row);
     FOR_CHUNKS(first, first_row) {
         Matrix result = CHUNK(pass->now.attended);
         if (pass->now.gated.data) {
@@ -135,9 +112,7 @@ static void finish_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm
             device->ops.activate_backward(device, CHUNK(gradients->gated), result, CHUNK(pass->now.gated),
                                           ACTIVATION_SIGMOID);
     }
-    Attention call = attention_call(pass, layer->index, arm, 0, 0, pass->rows);
-    call.recent = arm.arm->spared.recent;
-    device->ops.attention_backward(device, &call, &gradients->attention);
+    attend_backward(pass, layer, arm, &gradients->attention);
 }
 
 const Mixer attention_mixer = {project, finish, finish_backward, project_backward};

@@ -12,7 +12,12 @@ typedef struct {
     void (*project_backward)(Pass *pass, const LayerWeights *layer, const Gradients *gradients);
 } Mixer;
 
-extern const Mixer attention_mixer, delta_mixer;
+extern const Mixer attention_mixer, latent_mixer, delta_mixer;
+
+// What both kinds of attention do between their projections: from the pass's queries, and its keys and values as the
+// arm stores them, to `attended`; and back.
+void attend(Pass *pass, const LayerWeights *layer, DeviceArm arm, int64_t first_row);
+void attend_backward(Pass *pass, const LayerWeights *layer, DeviceArm arm, const AttentionGradients *gradients);
 
 void mlp_add(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row);
 void mlp_backward(Pass *pass, const LayerWeights *layer, const Gradients *gradients);

@@ -110,6 +110,8 @@ static void load_layer(LayerWeights *weights, const LayerTensors *tensors, const
         weights->banks[bank] = load_bank(arena, &tensors->banks[bank], engine);
     weights->query_norm = load_norm(arena, tensors->query_norm, config).weight;
     weights->key_norm = load_norm(arena, tensors->key_norm, config).weight;
+    weights->query_up = load_linear(arena, &tensors->query_up, engine);
+    weights->expansion = load_linear(arena, &tensors->expansion, engine);
     weights->delta = config->delta;
     weights->delta.filter = load_vector(arena, tensors->delta.filter);
     weights->delta.decay_log = load_vector(arena, tensors->delta.decay_log);
@@ -147,6 +149,10 @@ const LayerWeights *engine_layer(Engine *engine, int layer, bool backward, GErro
         load_transposed(arena, &weights->banks[bank].router);
         load_transposed(arena, &weights->banks[bank].in);
         load_transposed(arena, &weights->banks[bank].out);
+    }
+    if (backward) {
+        load_transposed(arena, &weights->query_up);
+        load_transposed(arena, &weights->expansion);
     }
     return arena_check(arena, "a layer's weights", error) ? weights : NULL;
 }

@@ -35,7 +35,8 @@ typedef struct {
     BranchWeights branches[BRANCH_COUNT];
     BankWeights banks[BANK_COUNT];
     const float *query_norm, *key_norm;
-    DeltaRule delta; // of a layer without a cache
+    Linear query_up, expansion; // of latent attention
+    DeltaRule delta;            // of a layer without a cache
     BranchWeights cross;
     Linear cross_keys;
 } LayerWeights;

@@ -21,7 +21,7 @@ Matrix pass_new_side(Pass *pass, Side side, NumberType type) {
 }
 
 Matrix pass_new_attended(Pass *pass, Matrix *gated) {
-    int64_t cols = pass->config->heads * pass->config->head_size;
+    int64_t cols = pass->config->heads * config_query_size(pass->config);
     if (!pass->config->family->gated_attention)
         return arena_matrix(&pass->arena, pass->engine->type, pass->rows, cols);
     *gated = arena_matrix(&pass->arena, pass->engine->type, pass->rows, 2 * cols);
@@ -31,15 +31,17 @@ Matrix pass_new_attended(Pass *pass, Matrix *gated) {
 static void add_attention_activations(Activations *made, Pass *pass, bool for_backward) {
     const ModelConfig *config = pass->config;
     Arena *arena = &pass->arena;
-    made->queries = arena_matrix(arena, pass->engine->type, pass->rows, config->heads * config->head_size);
+    made->queries = arena_matrix(arena, pass->engine->type, pass->rows, config->heads * config_query_size(config));
     made->attended = pass_new_attended(pass, &made->gated);
     for (Side side = 0; side < SIDE_COUNT; side++)
         made->exact[side] = pass_new_side(pass, side, TYPE_F32);
     bool keeps_projection = for_backward && (config->family->names.query_norm || config->clip > 0);
+    int64_t query_cols =
+        config->latent.query_rank ? config->latent.query_rank : MAX(made->queries.cols, made->gated.cols);
     made->projected = pass->now.projected;
     if (keeps_projection || !made->projected.rows)
         made->projected = arena_matrix(arena, TYPE_F32, keeps_projection ? pass->rows : pass->chunk_rows,
-                                       MAX(made->queries.cols, made->gated.cols) + SIDE_COUNT * made->exact[0].cols);
+                                       query_cols + layer_cell_count(config) * config->head_size);
     if (for_backward)
         made->log_sum_exp = arena_matrix(arena, TYPE_F32, pass->rows, config->heads).data;
 }
@@ -115,11 +117,15 @@ static void add_chunk_buffers(Pass *pass) {
     pass->embedded = arena_matrix(arena, config->embedding_scale == 1 ? pass->engine->model->embedding.type : TYPE_F32,
                                   rows, config->width);
     pass->normed = arena_matrix(arena, type, rows, config->width);
-    pass->result = arena_matrix(arena, type, rows, MAX(config->mlp_width, MAX(pass->now.queries.cols, delta_width)));
+    pass->result =
+        arena_matrix(arena, type, rows,
+                     MAX(MAX(config->mlp_width, config->latent.query_rank), MAX(pass->now.queries.cols, delta_width)));
     if (family_has_post_norms(config->family))
         pass->post_normed = arena_matrix(arena, TYPE_F32, rows, config->width);
     if (config->clip > 0 || config->family->whole_norms)
         pass->shaped = arena_matrix(arena, TYPE_F32, rows, pass->now.projected.cols);
+    if (config->latent.query_rank)
+        pass->shaped = arena_matrix(arena, TYPE_F32, rows, pass->now.queries.cols);
     if (config_has_delta(config)) {
         pass->delta_state = arena_allocate(arena, delta_state_floats(&config->delta) * sizeof(float));
         pass->delta_work =
@@ -143,6 +149,8 @@ Pass pass_start(Engine *engine, Batch batch, bool for_backward) {
     for (Side side = 0; side < SIDE_COUNT; side++)
         pass.stored[side] = pass_new_side(&pass, side, engine->type);
     add_chunk_buffers(&pass);
+    if (config_has_latent(config))
+        pass.expansion = expansion_new(&pass.arena, engine, pass.rows, pass.chunk_rows);
     if (config_has_experts(config))
         add_mixtures(&pass, for_backward);
     return pass;

@@ -3,13 +3,14 @@
 #pragma once
 
 #include "cache/cells.h"
+#include "pass/expansion.h"
 #include "pass/mixture.h"
 #include "pass/turn.h"
 #include "text/samples.h"
 
 // What a block leaves behind.
 typedef struct {
-    Matrix queries, attended;    // [rows, heads * head size]
+    Matrix queries, attended;    // [rows, heads * query size]
     Matrix gated;                // if attention has gates: those, then `attended`
     Matrix exact[SIDE_COUNT];    // f32 [rows, side_width], keys after RoPE
     Routing routing[BANK_COUNT]; // of all rows; the routed bank's has the router's logits and choices
@@ -36,7 +37,10 @@ typedef struct {
     Matrix stored[SIDE_COUNT];            // what attention reads of the keys and values
     Matrix embedded, normed, post_normed; // [chunk rows, width]
     Matrix result;                        // for pass_scratch: what a branch projects out
-    Matrix shaped; // f32 [chunk rows, as `projected`], if that is clipped or has norms over all heads
+    // f32 [chunk rows, ...]: `projected`, if that is clipped or has norms over all heads; or the second product of
+    // queries
+    Matrix shaped;
+    Expansion expansion;
     float *delta_state;
     void *delta_work;
 
@@ -61,7 +65,7 @@ Matrix pass_new_residual(Pass *pass);
 // [rows, side_width]
 Matrix pass_new_side(Pass *pass, Side side, NumberType type);
 
-// [rows, heads * head size]. If attention has gates, it is the right half of `gated`.
+// [rows, heads * query size]. If attention has gates, it is the right half of `gated`.
 Matrix pass_new_attended(Pass *pass, Matrix *gated);
 
 // For a backward pass through this one layer. Those that a pass starts with serve any.

@@ -69,6 +69,8 @@ DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
     for (Side side = 0; side < SIDE_COUNT; side++)
         if (arm->spared.recent && !pass->recent[side].rows)
             pass->recent[side] = pass_new_side(pass, side, pass->engine->type);
+    if (config_has_latent(pass->config) && arm->spared.recent && arm_first_layer(arm) < pass->config->layers)
+        expansion_add_recent(&pass->expansion, &pass->arena);
     return (DeviceArm){
         arm,
         arena_upload(&pass->arena, arm->formats, cells * sizeof(Format)),

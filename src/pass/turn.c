@@ -21,5 +21,6 @@ Rope rope_of(const ModelConfig *config, int layer, Matrix table, const int32_t *
                   .head_size = config->head_size,
                   .norm_epsilon = config->norm_epsilon,
                   .cosine_factor = factor,
-                  .sine_factor = turn == TURN_FORWARD ? factor : -factor};
+                  .sine_factor = turn == TURN_FORWARD ? factor : -factor,
+                  .interleaved = config_has_latent(config)};
 }
