@@ -60,6 +60,16 @@ def test_nf4_rounds_the_same_modules_of_a_mixture_as_transformers(kvcal, tmp_pat
     assert torch.equal(logits(kvcal, folder, IDS, weights="nf4"), logits(kvcal, twin, IDS))
 
 
+def test_nf4_rounds_all_of_deepseeks_linear_modules(kvcal, tmp_path):
+    folder = tiny_models.save(tmp_path / "model", **tiny_models.DEEPSEEK)
+    twin, tensors = shutil.copytree(folder, tmp_path / "twin"), load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if "_proj" in name]:
+        packed = bitsandbytes.functional.quantize_4bit(tensors[name], quant_type="nf4")
+        tensors[name] = bitsandbytes.functional.dequantize_4bit(*packed)
+    save_file(tensors, twin / "model.safetensors")
+    assert torch.equal(logits(kvcal, folder, IDS, weights="nf4"), logits(kvcal, twin, IDS))
+
+
 def test_blocks_of_zeros_and_short_last_blocks(kvcal, tmp_path):
     def prune(model):
         model.model.layers[0].mlp.down_proj.weight[:2] = 0
