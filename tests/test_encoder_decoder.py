@@ -101,6 +101,7 @@ def test_matrices_match_transformers(kvcal, tmp_path, name):
         check_matrices(result, expected(folder, some_ids(length)))
 
 
+@pytest.mark.release_only
 def test_npz_files_ranks_and_choices(kvcal, tmp_path):
     """From pytorch_model.bin, as Switch is published."""
     folder = save(tmp_path / "model", **MODELS["switch"])
@@ -124,6 +125,7 @@ def test_npz_files_ranks_and_choices(kvcal, tmp_path):
         assert all(np.array_equal(part[name][0, 0], whole[name][layer, 2]) for name in names)
 
 
+@pytest.mark.release_only
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize(("precision", "step"), [("bf16", 2**-8), ("f16", 2**-11)])
 def test_narrow_operands_stay_within_their_rounding(kvcal, tmp_path, device, precision, step):

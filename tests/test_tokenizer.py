@@ -30,6 +30,7 @@ TEKKEN_WORDS = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+DEEPSEEK_WORDS = ["[\r\n]", r"\s?[A-Za-zµÀ-ÖØ-ö𐐀-𐑏]+", r"\s?[!-/:-~！-／‘-‟　-。]+", r"\s+$", "[一-龥ࠀ-一가-힣]+"]
 FRAGMENTS = [
     *" \t\n\r\v\f\0\x1c\x7f\x85\xa0\xad\u180e\u2003\u2028\u200b\u200d\u3000\ufeff\ufffd\U0010ffff▁Ġ_-.,!/'1²½٣Ⅷⓐ",
     *["  ", "    ", "\r\n", " \n ", "12345", "the", " the", "ing", "a", "aa", "I", "camelCase", "HTTPServer"],
@@ -190,6 +191,21 @@ STYLES = {
         normalizer=normalizers.Replace(" ", "▁"), pre_tokenizer=pre.Split(" ", "merged_with_previous")
     ),
     "tekken": lambda: byte_level(TEKKEN_WORDS, ignore_merges=True, post_processor=template()),
+    "dbrx": lambda: byte_level(
+        pre_tokenizer=pre.Sequence(
+            [pre.Split(Regex(LLAMA3_WORDS), "removed", True), pre.ByteLevel(False, use_regex=False)]
+        )
+    ),
+    "deepseek": lambda: byte_level(
+        normalizer=normalizers.Sequence([]),
+        pre_tokenizer=pre.Sequence(
+            [
+                *(pre.Split(Regex(words), "isolated") for words in DEEPSEEK_WORDS),
+                pre.Digits(True),
+                pre.ByteLevel(False, use_regex=False),
+            ]
+        ),
+    ),
     "prefix-space": lambda: byte_level(
         pre_tokenizer=pre.Sequence([pre.Digits(False), pre.ByteLevel(True)]),
         post_processor=processors.RobertaProcessing(("</s>", 2), ("<s>", 1)),

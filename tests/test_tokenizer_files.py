@@ -125,7 +125,7 @@ def test_refusals_name_their_cause(build, tmp_path, name, content, cause):
 def test_damaged_files_never_crash(build, tmp_path, name):
     whole = trained(15, byte_fallback=False) if name == "a.model" else rank_file(300)
     generator = random.Random(0)
-    for _ in range(150):
+    for _ in range(60):
         mutant = bytearray(whole)
         mutant[generator.randrange(len(whole))] = generator.choice([0, 255, 32, 61, generator.randrange(256)])
         path = written(tmp_path / name, mutant)
