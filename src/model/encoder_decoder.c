@@ -11,7 +11,7 @@ static void read_sparse_layers(ModelConfig *config, Settings settings, Half half
     g_autofree char *count_key = g_strdup_printf("num_sparse_%s_layers", half_names[half]);
     g_autofree char *step_key = g_strdup_printf("%s_sparse_step", half_names[half]);
     int layers = config->halves.layers[half], count = settings_count(settings, count_key, 3, 0, LAYERS_MAX);
-    int step = settings_count(settings, step_key, layers / MAX(count, 1), 0, LAYERS_MAX);
+    int even_step = layers / MAX(count, 1), step = settings_count(settings, step_key, even_step, 0, LAYERS_MAX);
     for (int layer = 0; layer < layers; layer++)
         config->routed[config_first_layer(config, half) + layer] = step == 1 || (step && layer % step == 1);
 }

@@ -12,6 +12,7 @@ enum { MAX_DEPTH = 32, MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 512, MAX_DIMENSIO
 #define TENSOR "torch._utils._rebuild_tensor_v2"       // (storage, offset, shape, strides, ...)
 #define TYPED_TENSOR "torch._utils._rebuild_tensor_v3" // the same on an untyped storage; the seventh is the type
 #define PARAMETER "torch._utils._rebuild_parameter"    // (tensor, ...)
+#define STATEFUL_PARAMETER "torch._utils._rebuild_parameter_with_state"
 
 typedef struct {
     const char *name, *dtype, *storage; // in safetensors, and as globals
@@ -42,8 +43,8 @@ static const Type *find_type(const char *global) {
 }
 
 static bool is_known(const char *global) {
-    const char *const others[] = {UNTYPED_STORAGE,         TENSOR,       TYPED_TENSOR, PARAMETER,
-                                  PARAMETER "_with_state", "torch.Size", NULL};
+    const char *const others[] = {UNTYPED_STORAGE,    TENSOR,       TYPED_TENSOR, PARAMETER,
+                                  STATEFUL_PARAMETER, "torch.Size", NULL};
     return find_type(global) || g_strv_contains(others, global);
 }
 
