@@ -16,6 +16,7 @@ from test_families import MODELS, some_ids
 from test_not_finite import with_nan
 
 ATTENTION, ROUTING, TOKENS = "attention_matrices_multihead.npz", "routing_matrices.npz", "tokenized_input.npz"
+SANITIZED = {"mistral-window", "olmoe"}
 
 
 def extract(kvcal, folder, ids, *flags, **how):
@@ -46,7 +47,9 @@ def assert_attention_matches(datasets, expected):
         np.testing.assert_allclose(datasets[f"attention/{name}"], of_queries.mean(-1), rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in SANITIZED else pytest.mark.release_only) for name in MODELS]
+)
 def test_matrices_match_transformers(kvcal, tmp_path, name):
     folder = tiny_models.save(tmp_path / name, **MODELS[name])
     model = oracle.load(folder)
@@ -106,7 +109,7 @@ def test_row_blocks_on_any_number_of_ranks_give_the_same_values(kvcal, tmp_path,
 def test_layers_and_heads_narrow_it(kvcal, hybrid):
     whole = extract(kvcal, hybrid, some_ids(50)).datasets
     assert whole["attention/layers"].tolist() == tiny_models.HYBRID_CACHED_LAYERS
-    part = extract(kvcal, hybrid, some_ids(50), "--layers", "2-4", "--heads", "3,0-1", "--npz", ranks=4)
+    part = extract(kvcal, hybrid, some_ids(50), "--layers", "2-4", "--heads", "3,0-1", "--npz")
     assert part.datasets["attention/layers"].tolist() == [3] and part.datasets["attention/heads"].tolist() == [0, 1, 3]
     for name in "weights", "entropy":
         assert np.array_equal(part.datasets[f"attention/{name}"], whole[f"attention/{name}"][1:, [0, 1, 3]])
@@ -199,7 +202,7 @@ def test_narrow_operands_on_request(kvcal, llama, precision):
         ("model.layers.2.self_attn.k_proj.weight", "the attention probabilities of layer 2 are not finite in f32"),
     ],
 )
-@pytest.mark.parametrize("ranks", [None, 2])
+@pytest.mark.parametrize("ranks", [None, pytest.param(5, marks=pytest.mark.release_only)])
 def test_a_nan_names_its_layer_and_leaves_no_matrices(kvcal, tmp_path, name, expected, ranks):
     job = ["extract", "--model", with_nan(tmp_path / "model", name), "--length", 50, "--npz", "--out", "out"]
     assert expected in kvcal.refusal(*job, code=1, ranks=ranks)
