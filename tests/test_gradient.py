@@ -14,6 +14,7 @@ from test_families import MODELS, YARN
 
 FAMILIES = ["llama", "llama-biases-head-80", "yarn-rope", "mistral-window", "qwen3", "neox", "neox-sequential"]
 FAMILIES += ["qwen3.5", "gemma3", "olmoe", "granite-moe", "qwen1.5-moe", "dbrx", "arctic"]
+FAMILIES += ["mixtral", "qwen3-moe", "qwen3.5-moe"]
 FAMILIES += ["deepseek", "deepseek-lite"]
 CAPTURE = ["--fit-spans", 1, "--spans", 1, "--save-samples", "--formats", "mm3", "--bits", 16, "--precision", "f32"]
 
