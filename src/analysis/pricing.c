@@ -29,7 +29,7 @@ enum { DOT_EFFECT, DOT_SQUARE, DOT_COUNT };
 static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, bool after_rope, FittedTable table,
                          const CellSample *fold) {
     Device *device = pricer->device;
-    g_autoptr(GMutexLocker) lock = pricer->device_lock ? g_mutex_locker_new(pricer->device_lock) : NULL;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) lock = pricer->device_lock ? g_mutex_locker_new(pricer->device_lock) : NULL;
     int size = sweep->config->head_size, count = (int)sweep->formats->len;
     int64_t rows = fold->vectors.rows;
     g_auto(Arena) arena = arena_new(device);
