@@ -193,12 +193,13 @@ static OpCheck check_op(Device *device, OpCases cases, NumberType type, int most
     return check;
 }
 
-static GArray *check_types(Device *device, NumberType first, NumberType last, int most_cases) {
+static GArray *check_types(Device *device, NumberType first, NumberType last, int most_cases,
+                           const char *const *unused) {
     const OpCases *const lists[] = {forward_cases, backward_cases};
     GArray *checks = g_array_new(FALSE, FALSE, sizeof(OpCheck));
     for (size_t list = 0; list < G_N_ELEMENTS(lists); list++)
         for (const OpCases *cases = lists[list]; cases->op; cases++)
-            for (NumberType type = first; type <= last; type++) {
+            for (NumberType type = first; type <= last && !g_strv_contains(unused, cases->op); type++) {
                 OpCheck check = check_op(device, *cases, type, most_cases);
                 // An op that has only f32 cases serves every type.
                 if (!check.cases && first != TYPE_F32)
@@ -212,7 +213,7 @@ static GArray *check_types(Device *device, NumberType first, NumberType last, in
 }
 
 GArray *check_ops(Device *device) {
-    return check_types(device, TYPE_F32, TYPE_F16, INT_MAX);
+    return check_types(device, TYPE_F32, TYPE_F16, INT_MAX, (const char *[]){NULL});
 }
 
 bool check_passed(const OpCheck *check, const Device *device, GError **error) {
@@ -221,8 +222,8 @@ bool check_passed(const OpCheck *check, const Device *device, GError **error) {
                                          type_name(check->type), check->detail);
 }
 
-bool check_ops_briefly(Device *device, NumberType type, GError **error) {
-    g_autoptr(GArray) checks = check_types(device, type, type, 1);
+bool check_ops_briefly(Device *device, NumberType type, const char *const *unused, GError **error) {
+    g_autoptr(GArray) checks = check_types(device, type, type, 1, unused);
     for (guint i = 0; i < checks->len; i++)
         if (!check_passed(&g_array_index(checks, OpCheck, i), device, error))
             return false;

@@ -18,5 +18,5 @@ GArray *check_ops(Device *device);
 
 bool check_passed(const OpCheck *check, const Device *device, GError **error);
 
-// One small case of each op, in a few milliseconds.
-bool check_ops_briefly(Device *device, NumberType type, GError **error);
+// One small case of each op, in a few milliseconds. `unused` names ops to leave out, and ends with NULL.
+bool check_ops_briefly(Device *device, NumberType type, const char *const *unused, GError **error);

@@ -22,14 +22,27 @@ bool precision_is_automatic(const Run *run) {
     return g_str_equal(run->options->precision, "auto");
 }
 
+// A fault in a kernel that only other models use must not stop this one.
+static bool check_needed_ops(const Run *run, NumberType type, GError **error) {
+    const ModelConfig *config = &run->inputs.config;
+    g_autoptr(GStrvBuilder) unused = g_strv_builder_new();
+    if (!config_has_delta(config))
+        g_strv_builder_add_many(unused, "delta", "delta_backward", NULL);
+    if (!config_has_experts(config))
+        g_strv_builder_add_many(unused, "matmul_groups", "route", "route_backward", NULL);
+    if (!run->is_one_pass)
+        g_strv_builder_add(unused, "attention_matrix");
+    g_auto(GStrv) names = g_strv_builder_end(unused);
+    return check_ops_briefly(run->binding.device, type, (const char *const *)names, error);
+}
+
 bool precision_use(Run *run, NumberType type, GError **error) {
     if (run->engine && run->engine->type == type)
         return true;
     engine_close(run->engine);
     run->engine = engine_open(run->binding.device, run->model, type, run->binding.memory, run->needs_backward);
     run->engine->report = tasks_report;
-    return cluster_agree(
-        memory_plan_apply(run, run->engine, error) && check_ops_briefly(run->binding.device, type, error), error);
+    return cluster_agree(memory_plan_apply(run, run->engine, error) && check_needed_ops(run, type, error), error);
 }
 
 Window precision_probe(const Run *run) {

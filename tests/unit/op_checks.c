@@ -22,12 +22,14 @@ static void norm_that_is_a_little_off(Device *device, Matrix out, Matrix in, con
 TEST(faults_are_caught_and_named) {
     Device *device = cpu_open(NULL);
     plain = device->ops;
-    assert_true(check_ops_briefly(device, TYPE_F32, NULL));
+    const char *const none[] = {NULL}, *const norm[] = {"norm", NULL};
+    assert_true(check_ops_briefly(device, TYPE_F32, none, NULL));
     __typeof__(plain.norm) faults[] = {norm_that_skips_a_row, norm_that_overruns, norm_that_is_a_little_off};
     for (size_t i = 0; i < G_N_ELEMENTS(faults); i++) {
         g_autoptr(GError) error = NULL;
         device->ops.norm = faults[i];
-        assert_false(check_ops_briefly(device, TYPE_F32, &error));
+        assert_true(check_ops_briefly(device, TYPE_F32, norm, NULL));
+        assert_false(check_ops_briefly(device, TYPE_F32, none, &error));
         assert_non_null(strstr(error->message, "norm in f32"));
     }
     plain.close(device);
