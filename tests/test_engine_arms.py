@@ -53,22 +53,31 @@ UNAVAILABLE = {
 
 
 @pytest.mark.parametrize("size", UNAVAILABLE)
-def test_every_arm_matches_transformers_or_says_why_not(kvcal, tmp_path, size):
+@pytest.mark.parametrize("kivi", [False, True], ids=["by_token", "kivi"])
+def test_every_arm_matches_transformers_or_says_why_not(kvcal, tmp_path, size, kivi):
     folder = tiny_models.save(tmp_path / "model", head_dim=size, num_attention_heads=2)
     arms = engine_arms(size) | {name: ([name] * 2, {}) for name in FORMATS if size != 128}
-    job = ["evaluate", "--model", folder, "--context", 48, "--scored", 40, "--spans", 2, "--fit-length", 200]
-    result = kvcal.job(*job, "--precision", "f32", "--arms", ",".join(arms))
+    arms = {name: rule for name, rule in arms.items() if ("kivi" in name) == kivi}
+    # A value on the edge between two codes may fall either way, and then moves all later tokens. At 8 bits that is
+    # common, so windows are short where they can be, and share no BOS.
+    context, scored, spans = (48, 40, 3) if kivi else (2, 4, 8)
+    (folder / "tokenizer.json").unlink()
+    ids = np.random.default_rng(0).integers(tiny_models.VOCABULARY, size=500).tolist()
+    (tmp_path / "ids").write_text(" ".join(map(str, ids)))
+    job = ["evaluate", "--model", folder, "--tokens", "ids", "--context", context, "--scored", scored, "--spans", spans]
+    result = kvcal.job(*job, "--fit-length", 200, "--precision", "f32", "--arms", ",".join(arms))
     reasons = {entry["arm"]: entry["reason"] for entry in result.json("summary").get("unavailable", [])}
-    assert reasons.keys() == UNAVAILABLE[size]
+    assert reasons.keys() == UNAVAILABLE[size] & arms.keys()
     assert all("head size" in reason and str(size) in reason for reason in reasons.values())
 
-    model, scales, found = oracle.load(folder), load_file(result.folder / "dictionaries.safetensors"), result.datasets
+    model, found, windows = oracle.load(folder), result.datasets, oracle.windows(ids, spans, context + scored + 1)
+    scales = None if kivi else load_file(result.folder / "dictionaries.safetensors")
     for index, name in enumerate(list(result.arms)[1:], 1):
         cache = format_rules.cache_of(arms[name][0], scales=scales, **arms[name][1])
         if name.startswith("llama.cpp:q"):
             rounding = format_rules.cache_of(llama_cpp(size, "q8_0", "q8_0"))
             cache.queries = lambda queries, rounding=rounding: rounding(queries, 0, 0)[0]
-        kl = oracle.scores(model, sample_windows()[:2], 48, cache, 32 if "kivi" in name else 0)[0]
+        kl = oracle.scores(model, windows, context, cache, 32 if kivi else 0)[0]
         assert np.median(abs(found["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
 
 

@@ -54,7 +54,7 @@ def run_kvcal(folder: Path, context: int, scored: int) -> tuple[float, float]:
 
 
 def time_calibrate(folder: Path, context: int, scored: int) -> None:
-    result = kvcal("calibrate", folder, device="cuda", context=context, scored=scored)
+    result = kvcal("calibrate", folder, device="cuda", context=context, scored=scored, recent=context // 32)
     print(f"calibrate: {json.loads((result / 'summary.json').read_text())['seconds']:.1f} s, of which")
     print(*(line for line in (result / "run.log").read_text().splitlines()[-24:] if " s" in line), sep="\n")
 
