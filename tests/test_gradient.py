@@ -79,26 +79,25 @@ def test_little_memory_changes_no_number(kvcal, tmp_path, name):
         ({"family": "gpt_neox"}, "fit2,fit5_post,q4_g32,mm8"),
         (tiny_models.HYBRID, "fit3"),
         (tiny_models.GEMMA, "fit3"),
-        (
-            tiny_models.DEEPSEEK | {"first_k_dense_replace": 3},
-            "fit3",
-        ),  # other codes would flip other choices of experts
+        # All layers are dense: other codes would flip other choices of experts.
+        (tiny_models.DEEPSEEK | {"first_k_dense_replace": 3}, "fit3"),
     ],
     ids=["llama", "yarn", "mixed", "hybrid", "gemma", "latent"],
 )
 @pytest.mark.release_only
 def test_a_plan_measures_as_its_files_say(kvcal, tmp_path, settings, formats):
     folder = tiny_models.save(tmp_path / "model", **settings)
-    result = kvcal.job("--model", folder, *SMALL_PLAN, "--spans", 8, "--formats", formats, "--bits", 5.5)
+    result = kvcal.job("--model", folder, *SMALL_PLAN, "--spans", 40, "--formats", formats, "--bits", 5.5)
     model, plan = oracle.load(folder), result.json("plan")
     with torch.no_grad():
         cache = oracle_gradient.plan_cache(model, result.folder, plan)
         kl = oracle.scores(model, result.datasets["scores/tokens"].tolist(), 48, cache, plan["recent"])[0]
-    # The oracle's search is exact and kvcal's is nearly so, so some codes differ.
+    # The oracle's search is exact and kvcal's is nearly so, so some codes differ. One token can then
+    # be a quarter of 8 spans' KL, so there are many.
     assert result.arms["plan"]["mean_kl"] == pytest.approx(kl.mean(), rel=0.15)
 
     saved = f"plan:{result.folder}"
-    again = kvcal.job("evaluate", "--model", folder, *SMALL, "--spans", 8, "--arms", saved).arms[saved]
+    again = kvcal.job("evaluate", "--model", folder, *SMALL, "--spans", 40, "--arms", saved).arms[saved]
     assert [again[key] for key in ("mean_kl", "bits")] == [result.arms["plan"][key] for key in ("mean_kl", "bits")]
 
 
