@@ -60,6 +60,15 @@ install_python_oracles() {
     fi
 }
 
+# Without it, the tests that compare with llama.cpp skip.
+install_llama_cpp() {
+    local folder=$root/.venv/llama.cpp
+    [[ ! -x $folder/bin/llama-perplexity ]] && command -v micromamba >/dev/null || return 0
+    echo "bootstrap: installing llama.cpp from conda-forge" >&2
+    micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge 'llama.cpp=*=cpu*' >&2 ||
+        echo "bootstrap: llama.cpp could not be installed, so its tests will be skipped" >&2
+}
+
 case ${1:-} in
 build | run)
     install_missing "${build_needs[@]}"
@@ -69,6 +78,7 @@ build | run)
 test)
     install_missing "${build_needs[@]}"
     install_python_oracles
+    install_llama_cpp
     build build -DKVCAL_TESTS=ON
     build build-sanitized -DKVCAL_TESTS=ON -DKVCAL_SANITIZE=ON -DKVCAL_CUDA=OFF
     export PATH=$root/.venv/bin:$PATH:/usr/sbin

@@ -39,3 +39,12 @@ def hybrid(tmp_path_factory):
 def own_llama(llama, tmp_path):
     """A copy that a test may damage."""
     return shutil.copytree(llama, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The folder of llama.cpp's programs: KVCAL_LLAMA_CPP, or where `./bootstrap.sh test` installs them."""
+    folder = Path(os.environ.get("KVCAL_LLAMA_CPP", ROOT / ".venv/llama.cpp/bin"))
+    if not (folder / "llama-perplexity").exists():
+        pytest.skip(f"llama.cpp is not in {folder}; `./bootstrap.sh test` installs it if micromamba is present")
+    return folder
