@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "cache/plugin.h"
 #include "cluster/cluster.h"
 #include "commands/commands.h"
 #include "job/command_line.h"
@@ -27,6 +28,15 @@ static bool run_alone(Options *options, GError **error) {
     return true;
 }
 
+static bool load_plugin(const char *path, GError **error) {
+    if (!cluster_agree(plugin_load(path, error), error))
+        return false;
+    g_autofree char *leaders = g_strdup(plugin_hash());
+    cluster_share_text(&leaders);
+    return cluster_agree(
+        g_str_equal(leaders, plugin_hash()) || fail_input(error, "the plug-in %s differs from rank 0's", path), error);
+}
+
 static bool run(char **arguments, GError **error) {
     // Under a launcher even a usage error needs MPI, so that it is printed once.
     if (cluster_was_launched())
@@ -39,7 +49,7 @@ static bool run(char **arguments, GError **error) {
         return cluster_agree(!cluster_leads() || run_alone(&options, error), error);
     if (!cluster_was_launched())
         cluster_start();
-    return commands[options.command].run(&options, error);
+    return (!options.plugin || load_plugin(options.plugin, error)) && commands[options.command].run(&options, error);
 }
 
 static bool flush_output(GError **error) {

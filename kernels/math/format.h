@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "kernels/math/ggml_codes.h"
+#include "kernels/math/plugin_codes.h"
 #include "kernels/math/scale_search.h"
 #include "kernels/math/trellis.h"
 #include "kernels/math/vllm_codes.h"
@@ -34,6 +35,7 @@ typedef enum {
     FORMAT_VLLM_INT4,
     FORMAT_LLOYD,
     FORMAT_MXFP4,
+    FORMAT_PLUGIN,
     FORMAT_FITTED, // on vectors that its cell's table has transformed; see cache/fitted.h
 } FormatKind;
 
@@ -45,6 +47,8 @@ typedef struct {
     int rotation_limit; // on the block of the rotation, unless it is 0
     bool rotated;
     bool after_rope; // where FORMAT_FITTED transforms keys
+
+    const KvcalFormat *plugin; // of FORMAT_PLUGIN
 } Format;
 
 // The values that turn together: the largest power of two that divides the size, within the limit. 0 if none do.
@@ -92,6 +96,8 @@ SHARED_INLINE int format_group_bits(Format format) {
         return 0;
     case FORMAT_DICTIONARY:
         return format.index_bits;
+    case FORMAT_PLUGIN:
+        return format.plugin->header_bits;
     case FORMAT_MXFP4:
         return 8;
     case FORMAT_ABSMAX:
@@ -191,6 +197,13 @@ SHARED_INLINE void group_round_trip(float *x, int count, Format format, const fl
     case FORMAT_MXFP4:
         mxfp4_round_trip(x, count);
         break;
+    case FORMAT_PLUGIN: {
+#ifndef __CUDA_ARCH__
+        uint8_t codes[HEAD_SIZE_MAX] = {0};
+        format.plugin->decode(x, codes, plugin_encode(codes, x, count, format.plugin), count);
+#endif
+        break;
+    }
     case FORMAT_FITTED:
         trellis_flip_signs(x, count, position);
         trellis_round_trip(x, count, format.bits);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache/plugin.h"
+
 enum { GROUP_MAX = 9999, SMALLEST_ROTATION = 8 };
 
 // In a spelling, B stands for the bits of a code, I for those of an index, and G for the group.
@@ -83,6 +85,13 @@ static bool read_name(Format *format, const char *name) {
     for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++)
         if (read_spelling(format, name, row))
             return true;
+    const KvcalPlugin *plugin = plugin_loaded();
+    for (int i = 0; i < plugin->format_count; i++) {
+        const KvcalFormat *own = &plugin->formats[i];
+        *format = (Format){.kind = FORMAT_PLUGIN, .bits = own->code_bits, .group = own->group, .plugin = own};
+        if (g_str_has_prefix(name, own->name) && read_rotation(format, name + strlen(own->name)))
+            return true;
+    }
     return false;
 }
 
@@ -96,11 +105,22 @@ bool format_parse(Format *format, const char *name, GError **error) {
         if (mark)
             g_string_append_printf(known, "[%d-%d]%s", spellings[row].fewest_bits, spellings[row].most_bits, mark + 1);
     }
+    for (int i = 0; i < plugin_loaded()->format_count; i++)
+        g_string_append_printf(known, ", %s", plugin_loaded()->formats[i].name);
     return fail_input(error, "unknown format \"%s\"; there are %s; G values share a scale, and _rot adds a rotation",
                       name, known->str);
 }
 
+static GString *append_rotation(GString *name, Format format) {
+    g_string_append(name, format.rotated ? "_rot" : "");
+    if (format.rotation_limit)
+        g_string_append_printf(name, "%d", format.rotation_limit);
+    return name;
+}
+
 char *format_name(Format format) {
+    if (format.plugin)
+        return g_string_free(append_rotation(g_string_new(format.plugin->name), format), FALSE);
     for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++) {
         g_autoptr(GString) name = g_string_new(NULL);
         for (const char *letter = spellings[row].spelling; *letter; letter++)
@@ -108,11 +128,8 @@ char *format_name(Format format) {
                 g_string_append_printf(name, "%d", *field_for(&format, *letter));
             else
                 g_string_append_c(name, *letter);
-        g_string_append(name, format.rotated ? "_rot" : "");
-        if (format.rotation_limit)
-            g_string_append_printf(name, "%d", format.rotation_limit);
         Format named;
-        if (read_spelling(&named, name->str, row) && format_equal(named, format))
+        if (read_spelling(&named, append_rotation(name, format)->str, row) && format_equal(named, format))
             return g_string_free(g_steal_pointer(&name), FALSE);
     }
     g_error("a format of kind %d has no name", format.kind);
@@ -120,7 +137,8 @@ char *format_name(Format format) {
 
 bool format_equal(Format a, Format b) {
     return a.kind == b.kind && a.bits == b.bits && a.group == b.group && a.index_bits == b.index_bits &&
-           a.rotated == b.rotated && a.rotation_limit == b.rotation_limit && a.after_rope == b.after_rope;
+           a.rotated == b.rotated && a.rotation_limit == b.rotation_limit && a.after_rope == b.after_rope &&
+           a.plugin == b.plugin;
 }
 
 bool format_parse_for_plan(Format *format, const char *name, GError **error) {

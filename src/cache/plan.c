@@ -1,12 +1,14 @@
 #include "cache/plan.h"
 
 #include "base/stored.h"
+#include "cache/plugin.h"
 #include "cache/tensor_file.h"
 #include "model/checkpoint.h"
 
 json_t *plan_to_json(const Arm *arm) {
     const ModelConfig *config = arm->config;
     json_t *layers = json_array();
+    const char *plugin = NULL;
     for (int number = 0; number < cell_count(config); number++) {
         Cell cell = cell_at(config, number);
         int place = config->cached_places[cell.layer];
@@ -16,10 +18,11 @@ json_t *plan_to_json(const Arm *arm) {
         g_autofree char *name = format_name(arm->formats[number]);
         json_array_append_new(json_object_get(json_array_get(layers, place), side_letter(cell.side)),
                               json_string(name));
+        plugin = arm->formats[number].plugin ? plugin_hash() : plugin;
     }
-    return json_pack("{si si so* si si so}", "format_version", FORMAT_VERSION, "head_size", config->head_size,
+    return json_pack("{si si so* si si ss* so}", "format_version", FORMAT_VERSION, "head_size", config->head_size,
                      "latent_parts", config_has_latent(config) ? json_integer(config->latent.parts) : NULL, "sinks",
-                     arm->spared.sinks, "recent", arm->spared.recent, "layers", layers);
+                     arm->spared.sinks, "recent", arm->spared.recent, "plugin_sha256", plugin, "layers", layers);
 }
 
 typedef struct {
@@ -79,6 +82,8 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
                     &arm->spared.recent, "layers", &layers) != 0 ||
         arm->spared.sinks < 0 || arm->spared.recent < 0)
         return fail_input(error, "this is not a plan: it needs head_size, sinks, recent and layers");
+    if (json_object_get(plan, "plugin_sha256") && !plugin_hash())
+        return fail_input(error, "the plan has formats of a plug-in, and none is loaded; kvcal-mpi takes it as --plugin");
     int parts = json_member_count(plan, "latent_parts");
     if (parts != config->latent.parts)
         return fail_input(error, "the plan caches a latent of %lld values, the model of %d",

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "base/log.h"
+#include "cache/plugin.h"
 #include "cluster/cluster.h"
 #include "cluster/waiting.h"
 #include "kernels/devices.h"
@@ -63,7 +64,7 @@ bool binding_open(Binding *binding, const char *device, int threads, GError **er
     omp_set_num_threads(own.threads);
 
     *binding = (Binding){.device = device_open(device, local_rank, error), .threads = own.threads};
-    if (!cluster_agree(binding->device != NULL, error) || !binding->device)
+    if (!cluster_agree(binding->device && plugin_check_device(binding->device->is_gpu, error), error) || !binding->device)
         return false;
     int sharers = binding->device->is_gpu ? 0 : local_count;
     if (binding->device->is_gpu) {

@@ -24,10 +24,11 @@ char *reuse_arm_hash(const Arm *arm) {
     return hash_text(hash);
 }
 
-// Of all but the arms that a row depends on. The fit text matters only through an arm's scales.
+// Of all but the arms that a row depends on. The fit text matters only through an arm's scales, and the
+// plug-in through its plan.
 static char *setup_hash(const Run *run) {
     Options rest = *run->options;
-    rest.arms = rest.fit_text = rest.tokens_hash = NULL;
+    rest.arms = rest.plugin = rest.fit_text = rest.tokens_hash = NULL;
     rest.numbers_set &= ~option_bit(option_find("fit-length", NULL));
     g_autofree char *job = job_file_text(&rest), *text = g_strconcat(KVCAL_VERSION, job, run->model_stamp, NULL);
     const GArray *tokens = run->inputs.sets[SET_SCORED].tokens;

@@ -2,20 +2,13 @@
 #pragma once
 
 #include "base/error.h"
+#include "hub/names.h"
 
 typedef enum {
     HUB_CONFIG = 1,    // config.json
     HUB_TOKENIZER = 2, // one of hub_tokenizer_files
     HUB_WEIGHTS = 4,   // one of hub_weight_files, and an index's shards
 } HubParts;
-
-// The files that can hold a part, the preferred one first. NULL ends each list.
-extern const char *const hub_tokenizer_files[], *const hub_weight_files[];
-#define HUB_INDEX_SUFFIX ".index.json"
-#define HUB_TOKENIZER_SETTINGS "tokenizer_config.json"
-
-// The first of `files` that the folder has; if it has none, the first.
-const char *hub_pick_file(const char *folder, const char *const *files);
 
 // The repository that a short name stands for, with any @REVISION. A folder, and any other name, stays as it is.
 char *hub_full_name(const char *name);

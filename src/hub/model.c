@@ -8,19 +8,6 @@
 #define CONFIG "config.json"
 #define OTHER_UPLOAD "choose another revision or upload of this model"
 
-const char *const hub_tokenizer_files[] = {"tokenizer.json", "tokenizer.model", NULL};
-const char *const hub_weight_files[] = {"model.safetensors", "model.safetensors" HUB_INDEX_SUFFIX, "pytorch_model.bin",
-                                        "pytorch_model.bin" HUB_INDEX_SUFFIX, NULL};
-
-const char *hub_pick_file(const char *folder, const char *const *files) {
-    for (const char *const *file = files; *file; file++) {
-        g_autofree char *path = g_build_filename(folder, *file, NULL);
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
-            return *file;
-    }
-    return files[0];
-}
-
 static bool gather_shards(HubRepo *repo, const char *index_file, GError **error) {
     g_autofree char *path = store_file_path(repo, index_file);
     g_autoptr(json_t) index = json_file_read(path, error);

@@ -3,6 +3,7 @@
 
 #include <curl/curl.h>
 
+#include "hub/names.h"
 #include "hub/settings.h"
 
 typedef struct {
@@ -18,8 +19,3 @@ typedef struct {
 bool hub_repo_open(HubRepo *repo, const char *name, bool is_dataset);
 void hub_repo_clear(HubRepo *repo);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HubRepo, hub_repo_clear)
-
-// Whatever a user or a server names passes one of these before it becomes part of a path.
-bool hub_is_sha1(const char *text);
-bool hub_is_sha256(const char *text);
-bool hub_is_inner_path(const char *text);

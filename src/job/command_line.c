@@ -145,6 +145,15 @@ static bool check_together(const Options *options, GError **error) {
     return options->recall < 1 || fail_input(error, "--recall must be under 1");
 }
 
+// A job file may come from anyone, and a plug-in is code.
+static bool check_plugin_is_wanted(const Options *options, GHashTable *flags, const char *job_path, GError **error) {
+    if (!options->plugin || options->command == FETCH || options->command == TOKENIZE ||
+        g_hash_table_contains(flags, option_find("plugin", NULL)))
+        return true;
+    return fail_input(error, "%s names a plug-in, and a job file cannot load code; if you trust it, add --plugin %s",
+                      job_path, options->plugin);
+}
+
 bool command_line_read(Options *options, char **arguments, GError **error) {
     g_autoptr(GHashTable) flags = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GHashTable) job = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -159,5 +168,5 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     expand_smoke(flags, job);
     if (options->command == EXTRACT)
         suggest(job, "length", "5000");
-    return apply(options, flags, job, error) && (options->help || options->version || check_together(options, error));
+    return apply(options, flags, job, error) && (options->help || options->version || (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error)));
 }

@@ -27,6 +27,7 @@ enum {
     FOR_TEXT = FOR_RUNS | 1 << TOKENIZE,
     FOR_DEVICE = FOR_RUNS | 1 << SELFTEST,
     FOR_BUDGETS = FOR_CALIBRATE | 1 << ALLOCATE,
+    FOR_FORMATS = FOR_SCORES | 1 << ALLOCATE,
     FOR_LENGTHS = FOR_BUDGETS | FOR_EXTRACT,
     FOR_WRITERS = FOR_RUNS | 1 << ALLOCATE,
     FOR_READERS = 1 << ALLOCATE | 1 << SHOW,
@@ -68,6 +69,9 @@ const Option option_table[] = {
     {OPTION("arms", ARMS, arms, EVALUATE, "A,B", "ref,q8_g32_rot,q4_g32_rot"),
      .help = "FORMAT, KFORMAT/VFORMAT, ENGINE:TYPE[/TYPE] or plan:DIR, with optional +sinksN and +recentN; "
              "docs/formats.md has the formats"},
+    {OPTION("plugin", PATH, plugin, FORMATS, "FILE.so", NULL), PRICED,
+     .help = "a shared library with formats of your own, for a CPU. It is loaded only if this flag names it, never by "
+             "a job file"},
     {OPTION("bits", NUMBER, bits, BUDGETS, "X", "4.5"), PRICED, .rivalry = BUDGETS,
      .help = "the budget: bits a value, with scales, sinks and the recent window counted"},
     {OPTION("max-kl", NUMBER, max_kl, BUDGETS, "X", NULL), PRICED, .rivalry = BUDGETS,

@@ -21,7 +21,7 @@ typedef struct {
     bool allow_long, smoke;
     char *text, *tokens, *tokens_hash, *span_ends, *fit_text;
     int spans, context, scored, fit_spans, fit_length, rows, length, seed;
-    char *sensitivity, *arms, *formats, *layers, *heads;
+    char *sensitivity, *arms, *formats, *plugin, *layers, *heads;
     double bits, max_kl, memory, threshold, recall;
     int batch, sinks, recent;
     bool save_samples, npz;

@@ -5,8 +5,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "hub/hub.h"
-#include "hub/repo.h"
+#include "hub/names.h"
 #include "model/torch_file.h"
 
 enum { HEADER_BYTES_MAX = 100000000 }; // the format's own limit

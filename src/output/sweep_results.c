@@ -1,5 +1,6 @@
 #include "output/sweep_results.h"
 
+#include "cache/plugin.h"
 #include "output/results_file.h"
 
 #define CELL_DIMENSIONS(config, ...)                                                                                   \
@@ -86,9 +87,9 @@ static json_t *describe(const Sweep *sweep) {
         json_array_append_new(windows, config_layer_is_cached(sweep->config, layer)
                                            ? json_integer(sweep->config->windows[layer])
                                            : json_null());
-    return json_pack("{so si si si si so}", "choices", choices, "sinks", sweep->spared.sinks, "recent",
+    return json_pack("{so si si si si so ss*}", "choices", choices, "sinks", sweep->spared.sinks, "recent",
                      sweep->spared.recent, "kv_heads", sweep->config->kv_heads, "head_size", sweep->config->head_size,
-                     "sliding_windows", windows);
+                     "sliding_windows", windows, "plugin_sha256", plugin_hash());
 }
 
 void results_add_sweep(Results *results, const Sweep *sweep) {
@@ -171,6 +172,10 @@ bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *s
     if (!description)
         return fail_input(error, "%s holds no prices; they come from calibrate with --sensitivity gradient or exact",
                           folder);
+    const char *plugin = json_member_text(description, "plugin_sha256", NULL);
+    if (plugin && g_strcmp0(plugin, plugin_hash()) != 0)
+        return fail_input(error, "%s was priced with a plug-in; give --plugin that same file, whose SHA-256 is %s",
+                          folder, plugin);
     config->latent.parts = json_member_count(summary, "latent_parts");
     if (!read_description(sweep, config, description))
         return fail_input(error, "the sweep in %s/summary.json is damaged", folder);

@@ -1,0 +1,18 @@
+// The names of a model's files, and the checks on names. Unlike the rest of this folder, they need no libcurl.
+#pragma once
+
+#include <stdbool.h>
+
+// The files that can hold a part, the preferred one first. NULL ends each list.
+extern const char *const hub_tokenizer_files[], *const hub_weight_files[];
+#define HUB_INDEX_SUFFIX ".index.json"
+#define HUB_TOKENIZER_SETTINGS "tokenizer_config.json"
+
+// The first of `files` that the folder has; if it has none, the first.
+const char *hub_pick_file(const char *folder, const char *const *files);
+
+// Whatever a user or a server names passes one of these before it becomes part of a path.
+bool hub_is_sha1(const char *text);
+bool hub_is_sha256(const char *text);
+bool hub_is_inner_path(const char *text);
+bool hub_is_repo_id(const char *text);
