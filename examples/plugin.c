@@ -1,4 +1,4 @@
-// A cache format whose 16 levels crowd around zero, with an f32 scale for 64 values: 4.5 bits a value.
+// A cache format whose 16 levels crowd around zero, with an f32 scale for each head: 4.5 bits at head size 64.
 //     cc -O2 -shared -fPIC -Iinclude examples/plugin.c -o square.so -lm
 //     kvcal-mpi evaluate --plugin square.so --arms square4,square4_rot,int4_g64
 #include <kvcal_plugin.h>
@@ -25,6 +25,6 @@ static void decode(float *values, const uint8_t *codes, uint32_t header, int cou
     }
 }
 
-static const KvcalFormat square4 = {"square4", .group = 64, .code_bits = 4, .header_bits = 32, encode, decode};
+static const KvcalFormat square4 = {"square4", .group = 0, .code_bits = 4, .header_bits = 32, encode, decode};
 
 const KvcalPlugin kvcal_plugin = {KVCAL_PLUGIN_VERSION, 1, &square4};

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from program import Program
+from program import Program, build_plugin
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -48,3 +48,9 @@ def llama_cpp():
     if not (folder / "llama-perplexity").exists():
         pytest.skip(f"llama.cpp is not in {folder}; `./bootstrap.sh test` installs it if micromamba is present")
     return folder
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """The example plug-in, with its format square4."""
+    return build_plugin(tmp_path_factory.mktemp("plugin") / "square.so")

@@ -16,6 +16,20 @@ SMALL_MSE = ["--sensitivity", "mse", *SMALL]
 SMALL_PLAN = ["--sinks", 2, "--recent", 5, *SMALL]
 
 
+def build_plugin(path, *edits):
+    """Compiles examples/plugin.c, after replacing each (old, new) in it."""
+    root = Path(__file__).resolve().parent.parent
+    source = (root / "examples" / "plugin.c").read_text()
+    for old, new in edits:
+        assert old in source
+        source = source.replace(old, new)
+    flags = ["-O2", "-shared", "-fPIC", *([] if edits else ["-Wall", "-Wextra", "-Werror"])]
+    subprocess.run(
+        ["cc", *flags, f"-I{root}/include", "-xc", "-", "-o", path, "-lm"], input=source.encode(), check=True
+    )
+    return path
+
+
 def read_datasets(folder):
     found = {}
 

@@ -83,7 +83,8 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
         arm->spared.sinks < 0 || arm->spared.recent < 0)
         return fail_input(error, "this is not a plan: it needs head_size, sinks, recent and layers");
     if (json_object_get(plan, "plugin_sha256") && !plugin_hash())
-        return fail_input(error, "the plan has formats of a plug-in, and none is loaded; kvcal-mpi takes it as --plugin");
+        return fail_input(error,
+                          "the plan has formats of a plug-in, and none is loaded; kvcal-mpi takes it as --plugin");
     int parts = json_member_count(plan, "latent_parts");
     if (parts != config->latent.parts)
         return fail_input(error, "the plan caches a latent of %lld values, the model of %d",

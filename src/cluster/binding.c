@@ -64,7 +64,8 @@ bool binding_open(Binding *binding, const char *device, int threads, GError **er
     omp_set_num_threads(own.threads);
 
     *binding = (Binding){.device = device_open(device, local_rank, error), .threads = own.threads};
-    if (!cluster_agree(binding->device && plugin_check_device(binding->device->is_gpu, error), error) || !binding->device)
+    if (!cluster_agree(binding->device && plugin_check_device(binding->device->is_gpu, error), error) ||
+        !binding->device)
         return false;
     int sharers = binding->device->is_gpu ? 0 : local_count;
     if (binding->device->is_gpu) {

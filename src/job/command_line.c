@@ -168,5 +168,7 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     expand_smoke(flags, job);
     if (options->command == EXTRACT)
         suggest(job, "length", "5000");
-    return apply(options, flags, job, error) && (options->help || options->version || (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error)));
+    return apply(options, flags, job, error) &&
+           (options->help || options->version ||
+            (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error)));
 }
