@@ -68,6 +68,10 @@ SHARED_INLINE bool format_spans_tokens(Format format, bool keys) {
     return keys && format.kind == FORMAT_KIVI;
 }
 
+SHARED_INLINE bool format_is_before_rope(Format format, bool keys) {
+    return keys && format.kind == FORMAT_FITTED && !format.after_rope;
+}
+
 // Some of the rows that start at position `start`. Groups begin where the position is a multiple of TOKEN_GROUP.
 typedef struct {
     int64_t first;

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cache/fitted.h"
-#include "pass/arena.h"
+#include "kernels/arena.h"
 
 // `host` is a CPU device. The table is always invertible: the identity, if the sample is empty.
 void fit_table(FittedTable table, Device *host, Matrix vectors, Matrix gradients);

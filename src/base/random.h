@@ -6,7 +6,7 @@
 #include "base/matrix.h"
 
 // What a seed's key is first split by.
-typedef enum { DRAWS_RECALL, DRAWS_PROBE, DRAWS_SAMPLE } Draws;
+typedef enum { DRAWS_RECALL, DRAWS_PROBE, DRAWS_SAMPLE, DRAWS_TOKEN } Draws;
 
 // A new key from a key and a number; SplitMix64's mixing function.
 SHARED_INLINE uint64_t random_key(uint64_t key, uint64_t number) {

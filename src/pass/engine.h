@@ -1,18 +1,8 @@
 // A model on a device, in one type of operands. Weights are loaded when they are first asked for.
 #pragma once
 
+#include "cache/transform.h"
 #include "model/model.h"
-#include "pass/arena.h"
-
-typedef struct {
-    Weights weights;
-    const float *bias;
-    Weights transposed; // once a backward pass has asked for it
-} Linear;
-
-static inline void linear_apply(Device *device, Matrix out, Matrix in, const Linear *linear, bool accumulate) {
-    device->ops.matmul(device, out, in, &linear->weights, linear->bias, accumulate);
-}
 
 typedef struct {
     Norm norm, post_norm; // the second may have no weight
@@ -47,10 +37,6 @@ typedef struct {
     int tile_count;
     Linear *tiles; // each for the device's chunk_vocabulary tokens; the last is padded to a multiple of 8
 } HeadWeights;
-
-typedef struct {
-    Linear forward, inverse; // in f32, with the centre as their biases
-} DeviceTable;
 
 // Fitted tables that stay on the device from one pass to the next; see storage.c.
 typedef struct {

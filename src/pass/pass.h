@@ -3,9 +3,9 @@
 #pragma once
 
 #include "cache/cells.h"
+#include "model/turn.h"
 #include "pass/expansion.h"
 #include "pass/mixture.h"
-#include "pass/turn.h"
 #include "text/samples.h"
 
 // What a block leaves behind.

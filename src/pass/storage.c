@@ -1,20 +1,5 @@
 #include "pass/storage.h"
 
-DeviceTable table_upload(Arena *arena, FittedTable table) {
-    int size = (int)table.forward.cols;
-    float shift[HEAD_SIZE_MAX];
-    for (int row = 0; row < size; row++) {
-        double sum = 0;
-        for (int col = 0; col < size; col++)
-            sum -= (double)matrix_get(table.forward, row, col) * table.centre[col];
-        shift[row] = (float)sum;
-    }
-    return (DeviceTable){{.weights = arena_pack(arena, &table.forward, 1, TYPE_F32),
-                          .bias = arena_upload(arena, shift, size * sizeof(float))},
-                         {.weights = arena_pack(arena, &table.inverse, 1, TYPE_F32),
-                          .bias = arena_upload(arena, table.centre, size * sizeof(float))}};
-}
-
 static DeviceTable *fill_tables(DeviceTable *tables, Arena *arena, const Arm *arm) {
     for (int cell = 0; cell < cell_count(arm->config); cell++)
         if (arm->formats[cell].kind == FORMAT_FITTED && !tables[cell].forward.weights.data)
@@ -111,59 +96,27 @@ static Matrix rows_of(const Stretch *stretch, Matrix matrix) {
     return matrix_rows(matrix, stretch->first, stretch->length);
 }
 
-static Matrix head_of(const Stretch *stretch, Matrix rows, int head) {
-    return matrix_cols(rows, head * stretch->pass->config->head_size, stretch->pass->config->head_size);
+static Matrix scratch_of(const Stretch *stretch, Matrix buffer) {
+    return rows_of(stretch, pass_side_scratch(stretch->pass, buffer, stretch->side));
 }
 
-static bool is_turned(const Stretch *stretch, Format format) {
-    return stretch->side == SIDE_KEYS && !format.after_rope;
-}
-
-static Matrix transform(const Stretch *stretch, Matrix exact) {
-    Pass *pass = stretch->pass;
-    Device *device = pass->device;
-    Matrix all = rows_of(stretch, pass_side_scratch(pass, pass->transformed, stretch->side)),
-           unturned = rows_of(stretch, pass->one_head);
-    Rope back = pass_rope(pass, stretch->first, TURN_VALUE_BACK);
-    for (int head = 0, cell = stretch->first_cell; head < side_heads(pass->config, stretch->side); head++, cell++) {
-        Format format = stretch->arm.arm->formats[cell];
-        Matrix in = head_of(stretch, exact, head), out = head_of(stretch, all, head);
-        if (format.kind != FORMAT_FITTED) {
-            device->ops.convert(device, out, in);
-            continue;
-        }
-        if (is_turned(stretch, format))
-            device->ops.rope(device, unturned, in, &back);
-        linear_apply(device, out, is_turned(stretch, format) ? unturned : in, &stretch->arm.tables[cell].forward,
-                     false);
-    }
-    return all;
-}
-
-static void transform_back(const Stretch *stretch, Matrix all, Matrix decoded) {
-    Pass *pass = stretch->pass;
-    Device *device = pass->device;
-    Matrix restored = rows_of(stretch, pass->one_head);
-    Rope forward = pass_rope(pass, stretch->first, TURN_FORWARD);
-    for (int head = 0, cell = stretch->first_cell; head < side_heads(pass->config, stretch->side); head++, cell++) {
-        Format format = stretch->arm.arm->formats[cell];
-        Matrix in = head_of(stretch, decoded, head), out = head_of(stretch, all, head);
-        bool fitted = format.kind == FORMAT_FITTED;
-        if (fitted)
-            linear_apply(device, restored, in, &stretch->arm.tables[cell].inverse, false);
-        if (fitted && is_turned(stretch, format))
-            device->ops.rope(device, out, restored, &forward);
-        else
-            device->ops.convert(device, out, fitted ? restored : in);
-    }
+static Transform transform_of(const Stretch *stretch) {
+    const Pass *pass = stretch->pass;
+    return (Transform){.device = pass->device,
+                       .config = pass->config,
+                       .layer = pass->layer,
+                       .side = stretch->side,
+                       .formats = stretch->arm.arm->formats,
+                       .tables = stretch->arm.tables,
+                       .rope_table = pass->rope_table,
+                       .positions = pass->positions + stretch->first,
+                       .one_head = pass->one_head};
 }
 
 // The first `spared` rows are stored in f16.
 static Matrix round_trip(const Stretch *stretch, Matrix out, Matrix in, int64_t spared) {
     Device *device = stretch->pass->device;
-    Matrix decoded = stretch->has_tables
-                         ? rows_of(stretch, pass_side_scratch(stretch->pass, stretch->pass->decoded, stretch->side))
-                         : out;
+    Matrix decoded = stretch->has_tables ? scratch_of(stretch, stretch->pass->decoded) : out;
     const int64_t edges[] = {0, spared, in.rows};
     for (int part = 0; part < 2; part++) {
         int64_t count = edges[part + 1] - edges[part];
@@ -178,7 +131,7 @@ static Matrix round_trip(const Stretch *stretch, Matrix out, Matrix in, int64_t 
                                                      .keys = stretch->side == SIDE_KEYS});
     }
     if (stretch->has_tables)
-        transform_back(stretch, out, decoded);
+        transform_undo(transform_of(stretch), out, decoded);
     return out;
 }
 
@@ -199,7 +152,9 @@ void storage_read(Attention *call, Pass *pass, DeviceArm arm, int layer, int64_t
             *far[side] = *near[side] = device_narrow(pass->device, stored, exact);
             continue;
         }
-        Matrix in = stretch.has_tables ? transform(&stretch, exact) : exact;
+        Matrix in = stretch.has_tables ? scratch_of(&stretch, pass->transformed) : exact;
+        if (stretch.has_tables)
+            transform_apply(transform_of(&stretch), in, exact);
         *far[side] = *near[side] = round_trip(&stretch, stored, in, MIN(arm.arm->spared.sinks, length));
         if (arm.arm->spared.recent)
             *near[side] = round_trip(&stretch, rows_of(&stretch, pass->recent[side]), in, length);

@@ -4,8 +4,6 @@
 #include "cache/arm.h"
 #include "pass/pass.h"
 
-DeviceTable table_upload(Arena *arena, FittedTable table);
-
 // An arm on the device. Its pass frees it.
 typedef struct {
     const Arm *arm;

@@ -7,8 +7,8 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "kernels/arena.h"
 #include "kernels/devices.h"
-#include "pass/arena.h"
 
 // Roughly standard normal: zeros would draw less power, and run faster.
 static Matrix random_matrix(Arena *arena, NumberType type, int64_t rows, int64_t cols) {

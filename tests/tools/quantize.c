@@ -5,8 +5,8 @@
 
 #include "analysis/scales.h"
 #include "cache/arm_list.h"
+#include "kernels/arena.h"
 #include "kernels/devices.h"
-#include "pass/arena.h"
 
 static void write_round_trip(Device *device, const Arm *arm, Matrix rows) {
     float scales[SCALES_MAX] = {0};

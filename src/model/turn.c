@@ -1,4 +1,4 @@
-#include "pass/turn.h"
+#include "model/turn.h"
 
 static Matrix columns_of(const ModelConfig *config, Matrix table, const Rotary *rotary) {
     return matrix_cols(table, rotary == &config->rotary ? 0 : config->rotary.size, rotary->size);

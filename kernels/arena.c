@@ -1,4 +1,4 @@
-#include "pass/arena.h"
+#include "kernels/arena.h"
 
 Arena arena_new(Device *device) {
     return (Arena){
