@@ -139,7 +139,7 @@ def test_a_tokenizer_alone_may_be_sentencepiece(hub, client):
 
 def test_short_names(hub, kvcal, llama, tmp_path):
     env = hub.environment(tmp_path / "home")
-    listed = re.findall(r"^\| `([a-z][^`]*)` \| `([^`]+/[^`]+)` \|", (ROOT / "docs/downloads.md").read_text(), re.M)
+    listed = re.findall(r"^\| `([a-z][^`]*)` \| `([^`:]+/[^`:]+)` \|", (ROOT / "docs/downloads.md").read_text(), re.M)
     assert len(listed) == 17
     for short, repository in listed:
         commit = hub.publish(repository, llama, "v1")

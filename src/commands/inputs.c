@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "model/luna.h"
 #include "text/corpus.h"
 
 Inputs inputs_new(void) {
@@ -33,6 +34,9 @@ bool inputs_fetch(HubModel *files, char **name, HubParts parts, GError **error) 
 }
 
 Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
+    g_autofree char *model = hub_full_name(options->model), *unpinned = g_strndup(model, strcspn(model, "@"));
+    if (!options->tokenizer && (hub_is_lone_checkpoint(model) || hub_is_lone_checkpoint(unpinned)))
+        options->tokenizer = g_strdup(LUNA_TOKENIZER);
     if (options->tokenizer && g_file_test(options->tokenizer, G_FILE_TEST_IS_REGULAR))
         return tokenizer_open(options->tokenizer, error);
     g_auto(HubModel) files = {0};
@@ -43,7 +47,7 @@ Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
 }
 
 bool inputs_read_config(Inputs *inputs, const Options *options, GError **error) {
-    g_autofree char *path = g_build_filename(inputs->model.folder, "config.json", NULL);
+    g_autofree char *path = config_path(inputs->model.folder);
     if (!config_read(&inputs->config, path, options->rope_scaling, error))
         return false;
     inputs->config.storage = weight_storage_named(options->weights);

@@ -14,11 +14,12 @@ typedef enum {
 char *hub_full_name(const char *name);
 
 typedef struct {
-    char *folder; // holds the parts that were asked for
+    char *folder; // holds the parts that were asked for; or the path of a lone checkpoint
     char *commit; // NULL for a user's own folder
 } HubModel;
 
-// `name` is an existing folder, which is taken as it is, or OWNER/NAME[@REVISION], which is downloaded if need be.
+// `name` is an existing folder or lone checkpoint, which is taken as it is, or OWNER/NAME[:FILE.pt][@REVISION], which
+// is downloaded if need be. A lone checkpoint is its own configuration, and has no tokenizer.
 bool hub_fetch_model(HubModel *model, const char *name, HubParts parts, GError **error);
 void hub_model_clear(HubModel *model);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HubModel, hub_model_clear)

@@ -1,6 +1,8 @@
 // Which files make up a model.
 #include "hub/hub.h"
 
+#include <string.h>
+
 #include "base/json.h"
 #include "hub/snapshot.h"
 #include "hub/store.h"
@@ -69,24 +71,35 @@ static bool gather_parts(HubRepo *repo, const void *wanted, GError **error) {
            (!(parts & HUB_WEIGHTS) || gather_weights(repo, error));
 }
 
+static bool gather_checkpoint(HubRepo *repo, const void *file, GError **error) {
+    return snapshot_get(repo, file, "check the name after the colon", error);
+}
+
 bool hub_fetch_model(HubModel *model, const char *name, HubParts parts, GError **error) {
     *model = (HubModel){0};
-    if (g_file_test(name, G_FILE_TEST_IS_DIR)) {
+    bool exists = g_file_test(name, G_FILE_TEST_EXISTS);
+    if (g_file_test(name, G_FILE_TEST_IS_DIR) || (hub_is_lone_checkpoint(name) && (exists || !strchr(name, ':')))) {
         model->folder = g_strdup(name);
         return true;
     }
-    if (g_file_test(name, G_FILE_TEST_EXISTS))
-        return fail_input(error, "the model %s is a file: name a folder with " CONFIG " and the weights", name);
+    if (exists)
+        return fail_input(error, "the model %s is a file: name a folder with " CONFIG " and the weights, or a .pt file",
+                          name);
+    const char *colon = name + strcspn(name, ":@"), *revision = strchrnul(name, '@');
+    g_autofree char *file = *colon == ':' ? g_strndup(colon + 1, revision - colon - 1) : NULL;
+    g_autofree char *without_file = g_strdup_printf("%.*s%s", (int)(colon - name), name, revision);
     g_auto(HubRepo) repo = {0};
-    if (!hub_repo_open(&repo, name, false))
+    if (!hub_repo_open(&repo, without_file, false) ||
+        (file && !(hub_is_inner_path(file) && hub_is_lone_checkpoint(file))))
         return fail_input(error,
                           "the model '%s' is neither a folder nor a hub name: check the path, or write "
                           "OWNER/NAME[@REVISION] or a short name of docs/downloads.md",
                           name);
     const char *probe = (parts & HUB_TOKENIZER) && !(parts & HUB_CONFIG) ? hub_tokenizer_files[0] : CONFIG;
-    if (!snapshot_fetch(&repo, probe, gather_parts, &parts, error))
+    if (!(file ? snapshot_fetch(&repo, file, gather_checkpoint, file, error)
+               : snapshot_fetch(&repo, probe, gather_parts, &parts, error)))
         return false;
-    *model = (HubModel){.folder = store_file_path(&repo, NULL), .commit = g_strdup(repo.commit)};
+    *model = (HubModel){.folder = store_file_path(&repo, file), .commit = g_strdup(repo.commit)};
     return true;
 }
 

@@ -15,6 +15,10 @@ const char *hub_pick_file(const char *folder, const char *const *files) {
     return files[0];
 }
 
+bool hub_is_lone_checkpoint(const char *name) {
+    return (g_str_has_suffix(name, ".pt") || g_str_has_suffix(name, ".pth")) && !g_file_test(name, G_FILE_TEST_IS_DIR);
+}
+
 static bool matches(const char *pattern, const char *text) {
     return text && g_regex_match_simple(pattern, text, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0);
 }

@@ -11,6 +11,9 @@ extern const char *const hub_tokenizer_files[], *const hub_weight_files[];
 // The first of `files` that the folder has; if it has none, the first.
 const char *hub_pick_file(const char *folder, const char *const *files);
 
+// Whether a path, or a name without its revision, is that of a model in one file of torch.save.
+bool hub_is_lone_checkpoint(const char *name);
+
 // Whatever a user or a server names passes one of these before it becomes part of a path.
 bool hub_is_sha1(const char *text);
 bool hub_is_sha256(const char *text);

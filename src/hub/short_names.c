@@ -9,6 +9,7 @@ static const char *const short_names[][2] = {
     {"deepseek-v2.5", "deepseek-ai/DeepSeek-V2.5"},
     {"dolly-v2-7b", "databricks/dolly-v2-7b"},
     {"llama-3-8b", "meta-llama/Meta-Llama-3-8B-Instruct"},
+    {"luna-100m", "ASTERIZER/LUNA-100M:latest.pt"},
     {"mistral-7b", "mistralai/Mistral-7B-Instruct-v0.3"},
     {"mixtral-8x7b", "mistralai/Mixtral-8x7B-Instruct-v0.1"},
     {"mixtral-8x22b", "mistralai/Mixtral-8x22B-Instruct-v0.1"},

@@ -45,7 +45,7 @@ enum { SOURCES = 1, WINDOWS, BUDGETS, SAMPLES };
 const Option option_table[] = {
     {OPTION("folder", PATH, folder, READERS, "DIR", NULL), .help = "the result folder that is read; the same as DIR"},
     {OPTION("model", MODEL, model, TEXT, "NAME", "HuggingFaceTB/SmolLM2-135M-Instruct"),
-     .help = "a folder, or a hub name or short name with optional @revision"},
+     .help = "a folder, LUNA's .pt file, or a hub name or short name with optional @revision"},
     {OPTION("tokenizer", MODEL, tokenizer, TEXT, "NAME", NULL),
      .help = "a tokenizer file, folder or hub name to use instead of the model's"},
     {OPTION("weights", CHOICE, weights, RUNS, "native|nf4|nf4_double", "native"),

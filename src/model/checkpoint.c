@@ -138,6 +138,8 @@ Checkpoint *checkpoint_open_file(const char *folder, const char *file, GError **
 }
 
 Checkpoint *checkpoint_open(const char *folder, GError **error) {
+    if (g_file_test(folder, G_FILE_TEST_IS_REGULAR))
+        return checkpoint_open_file(folder, "", error);
     const char *file = hub_pick_file(folder, hub_weight_files);
     if (!g_str_has_suffix(file, HUB_INDEX_SUFFIX))
         return checkpoint_open_file(folder, file, error);

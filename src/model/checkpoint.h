@@ -7,6 +7,7 @@
 
 typedef struct Checkpoint Checkpoint;
 
+// `folder` may also be a lone checkpoint's file.
 Checkpoint *checkpoint_open(const char *folder, GError **error);
 Checkpoint *checkpoint_open_file(const char *folder, const char *file, GError **error);
 void checkpoint_close(Checkpoint *checkpoint);

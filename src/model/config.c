@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "hub/names.h"
 #include "model/encoder_decoder.h"
+#include "model/luna.h"
 
 enum { SIZE_MAX_IN_CONFIG = 1 << 22 };
 
@@ -225,6 +227,8 @@ static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_o
     *config = (ModelConfig){.family = family_find(type, settings.error)};
     if (!config->family)
         return false;
+    config->step = json_member_number(settings.object, "step");
+    config->tokens_seen = json_member_number(settings.object, "tokens_seen");
     if (g_str_equal(type, config->family->model_type))
         return read_language_model(config, settings, rope_override);
     json_t *text = json_object_get(settings.object, "text_config");
@@ -236,9 +240,15 @@ static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_o
     return read_language_model(config, (Settings){text, settings.error}, rope_override);
 }
 
+char *config_path(const char *folder) {
+    return hub_is_lone_checkpoint(folder) ? g_strdup(folder) : g_build_filename(folder, "config.json", NULL);
+}
+
 bool config_read(ModelConfig *config, const char *path, const char *rope_scaling, GError **error) {
     g_autoptr(json_t) rope_override = rope_scaling ? parse_rope_scaling(rope_scaling, error) : NULL;
-    g_autoptr(json_t) file = rope_scaling && !rope_override ? NULL : json_file_read(path, error);
+    g_autoptr(json_t) file = rope_scaling && !rope_override ? NULL
+                             : hub_is_lone_checkpoint(path) ? luna_settings_read(path, error)
+                                                            : json_file_read(path, error);
     g_autoptr(GError) cause = NULL;
     return file && (read_settings(config, (Settings){file, &cause}, rope_override) ||
                     fail_input(error, "%s: %s", path, cause->message));

@@ -41,7 +41,8 @@ typedef struct {
     Rotary rotary;
     Rotary local_rotary; // of the sliding layers; of size 0 unless they have their own
     BlockShape fp8_block;
-    WeightStorage storage; // no file sets it: native, unless the caller does
+    double step, tokens_seen; // of the training, or NaN if the checkpoint does not say
+    WeightStorage storage;    // no file sets it: native, unless the caller does
 } ModelConfig;
 
 static inline bool config_layer_is_cached(const ModelConfig *config, int layer) {
@@ -81,6 +82,9 @@ static inline void config_add_layer(ModelConfig *config, bool cached, int window
         config->cached_layers[config->cached_count++] = config->layers;
     config->layers++;
 }
+
+// The file that describes the model in a HubModel's `folder`.
+char *config_path(const char *folder);
 
 // `rope_scaling` is NULL, or replaces the model's own: "none", "linear:FACTOR" or "yarn:FACTOR".
 bool config_read(ModelConfig *config, const char *path, const char *rope_scaling, GError **error);

@@ -7,6 +7,12 @@ static const Layout llama_layouts[] = {{"model.", "lm_head"},
                                        {0}};
 static const Layout dbrx_layouts[] = {{"transformer.", "lm_head"}, {0}};
 static const Layout neox_layouts[] = {{"gpt_neox.", "embed_out"}, {0}};
+// A state dict alone or under "model", of a plain or a compiled module.
+static const Layout luna_layouts[] = {{"", "lm_head"},
+                                      {"model.", "model.lm_head"},
+                                      {"_orig_mod.", "_orig_mod.lm_head"},
+                                      {"model._orig_mod.", "model._orig_mod.lm_head"},
+                                      {0}};
 
 #define LLAMA_BODY                                                                                                     \
     .layouts = llama_layouts, .embedding = "embed_tokens", .layers = "layers", .final_norm = "norm",                   \
@@ -148,6 +154,30 @@ static const Family families[] = {
         .out_bias = {"attention_bias", true},
         .mlp_bias = {NULL, true},
         .parallel_residual = {"use_parallel_residual", true},
+    },
+    {
+        .model_type = "luna",
+        .names = {.layouts = luna_layouts,
+                  .embedding = "wte",
+                  .layers = "blocks",
+                  .final_norm = "ln_f",
+                  .mixer_norm = "ln1",
+                  .fused_by_role = "attn.c_attn",
+                  .attention_out = "attn.c_proj",
+                  .mlp_norm = "ln2",
+                  .up = "mlp.fc",
+                  .down = "mlp.proj"},
+        .defaults = "{\"hidden_act\": \"gelu\", \"layer_norm_eps\": 1e-5, \"rope_theta\": 1e4, "
+                    "\"rotary_pct\": 0.25, \"tie_word_embeddings\": true, \"eos_token_id\": 0}",
+        .activation_key = "hidden_act",
+        .epsilon_key = "layer_norm_eps",
+        .theta_key = "rope_theta",
+        .rotary_share_key = "rotary_pct",
+        .centred_norms = true,
+        .norm_biases = true,
+        .qkv_bias = {NULL, true},
+        .out_bias = {NULL, true},
+        .mlp_bias = {NULL, true},
     },
     {
         .model_type = "mixtral",

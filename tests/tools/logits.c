@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
     if (argc != 5)
         return EXIT_BAD_INPUT;
     g_autoptr(GError) error = NULL;
-    g_autofree char *path = g_build_filename(argv[2], "config.json", NULL);
+    g_autofree char *path = config_path(argv[2]);
     ModelConfig config;
     g_autoptr(Model) model = config_read(&config, path, NULL, &error) ? model_open(argv[2], &config, &error) : NULL;
     g_autoptr(GArray) ids = model ? corpus_read_ids(argv[3], &error) : NULL;
