@@ -2,23 +2,23 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <malloc.h>
+#include <stdlib.h>
 
 #include "kernels/cpu/cpu.h"
 
+// By default a waiting thread spins for milliseconds. If another program takes a core, it then holds up the very
+// thread that it waits for, and a run takes five times as long.
+__attribute__((constructor(101))) static void shorten_spinning(void) {
+    if (!getenv("OMP_WAIT_POLICY"))
+        setenv("GOMP_SPINCOUNT", "3000", false);
+}
+
 static Device *open_cpu(GError **error) {
-    const char *wanted = g_getenv("KVCAL_CPU_PATH");
-    g_autoptr(GString) usable = g_string_new(NULL);
-    for (const CpuPath *const *path = cpu_paths; *path; path++) {
-        if (!(*path)->runs_here())
-            continue;
-        if (!wanted || g_str_equal(wanted, (*path)->name))
-            return cpu_open(*path);
-        g_string_append_printf(usable, "%s, ", (*path)->name);
-    }
-    if (g_strcmp0(wanted, "plain") == 0)
-        return cpu_open(NULL);
-    error_set(error, EXIT_BAD_INPUT, "KVCAL_CPU_PATH is \"%s\"; this CPU runs %splain", wanted, usable->str);
-    return NULL;
+    // Each pass takes and frees the same buffers. Kept on the heap, their pages are not faulted in again.
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+    return cpu_open_fastest(error);
 }
 
 // Asks the driver itself, so that the answer does not depend on the plug-in. Gives a CUresult, or -1 with no driver.

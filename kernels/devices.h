@@ -1,4 +1,4 @@
-// Finds this process's device.
+// Finds the program's device. It also tunes the whole process, so libkvcal does not use it.
 #pragma once
 
 #include "base/error.h"

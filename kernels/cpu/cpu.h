@@ -1,6 +1,7 @@
 // The CPU devices: the plain one, whose ops are every other device's oracle, and the tuned ones.
 #pragma once
 
+#include "base/error.h"
 #include "kernels/ops.h"
 
 typedef struct {
@@ -14,6 +15,9 @@ extern const CpuPath *const cpu_paths[];
 
 // The plain device if `path` is NULL.
 Device *cpu_open(const CpuPath *path);
+
+// Or the path that KVCAL_CPU_PATH names.
+Device *cpu_open_fastest(GError **error);
 
 // For tuned ops: memory that lasts until the next call. NULL, with the device failed, if there is none.
 void *cpu_scratch(Device *device, size_t bytes);
