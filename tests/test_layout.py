@@ -9,6 +9,7 @@ TOP_DOWN = [
     "cluster",
     "analysis",
     "pass",
+    "library",
     "cache",
     "model",
     "text",

@@ -240,6 +240,10 @@ static bool read_settings(ModelConfig *config, Settings settings, json_t *rope_o
     return read_language_model(config, (Settings){text, settings.error}, rope_override);
 }
 
+bool config_from_json(ModelConfig *config, json_t *settings, GError **error) {
+    return read_settings(config, (Settings){settings, error}, NULL);
+}
+
 char *config_path(const char *folder) {
     return hub_is_lone_checkpoint(folder) ? g_strdup(folder) : g_build_filename(folder, "config.json", NULL);
 }

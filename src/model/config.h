@@ -88,3 +88,6 @@ char *config_path(const char *folder);
 
 // `rope_scaling` is NULL, or replaces the model's own: "none", "linear:FACTOR" or "yarn:FACTOR".
 bool config_read(ModelConfig *config, const char *path, const char *rope_scaling, GError **error);
+
+// From the object that config.json holds, which gains the family's defaults. `error` is not NULL.
+bool config_from_json(ModelConfig *config, json_t *settings, GError **error);
