@@ -77,6 +77,8 @@ def test_every_arm_matches_transformers_or_says_why_not(kvcal, tmp_path, size, k
         if name.startswith("llama.cpp:q"):
             rounding = format_rules.cache_of(llama_cpp(size, "q8_0", "q8_0"))
             cache.queries = lambda queries, rounding=rounding: rounding(queries, 0, 0)[0]
+        if name in ("vllm:fp8", "sglang:fp8_scaled"):
+            cache.queries = lambda queries: format_rules.cache_of(["e4m3"] * 2)(queries, 0, 0)[0]
         kl = oracle.scores(model, windows, context, cache, 32 if kivi else 0)[0]
         assert np.median(abs(found["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
 

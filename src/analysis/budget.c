@@ -9,7 +9,42 @@ static double size_in_bytes(const Sweep *sweep, Budget budget, int cell, Format 
                : (double)bytes;
 }
 
+static bool meets(const Sweep *sweep, Budget budget, const Offer *offer) {
+    if (budget.kind == BUDGET_KL)
+        return offer->kl <= budget.limit;
+    if (budget.kind == BUDGET_BITS)
+        return 8.0 * (double)offer->bytes / (double)cache_values(sweep->config, budget.length) <= budget.limit;
+    size_t scales = offer->setting.sides[SIDE_KEYS].type->unscaled ? side_count(sweep->config) * sizeof(float) : 0;
+    return (double)offer->bytes * (double)budget.batch + (double)scales <= budget.limit;
+}
+
+const Offer *budget_pick(const Sweep *sweep, Budget budget, const GArray *offers) {
+    const Offer *smallest = (const Offer *)offers->data, *finest = smallest + offers->len - 1;
+    while (smallest < finest) {
+        if (meets(sweep, budget, budget.kind == BUDGET_KL ? smallest : finest))
+            break;
+        if (budget.kind == BUDGET_KL)
+            smallest++;
+        else
+            finest--;
+    }
+    return budget.kind == BUDGET_KL ? smallest : finest;
+}
+
+static Arm *allocate_in_engine(const Sweep *sweep, Budget budget) {
+    g_auto(Frontier) frontier = frontier_of(budget.engine, sweep, budget.length);
+    const Offer *offer = budget_pick(sweep, budget, frontier.stock);
+    if (budget.any_kernels || !meets(sweep, budget, offer))
+        offer = budget_pick(sweep, budget, frontier.any);
+    Arm *plan = offer_arm(offer, sweep);
+    g_free(plan->name);
+    plan->name = g_strdup("plan");
+    return plan;
+}
+
 Arm *budget_allocate(const Sweep *sweep, Budget budget) {
+    if (budget.engine)
+        return allocate_in_engine(sweep, budget);
     int cells = cell_count(sweep->config), count = (int)sweep->choices->len;
     g_autofree Item *items = g_new0(Item, cells * count);
     for (int i = 0; i < cells * count; i++) {
@@ -41,6 +76,14 @@ double round_up_for_user(double value) {
     return (floor(value / unit) + 1) * unit;
 }
 
+bool budget_check_engine(const Sweep *sweep, Budget budget, GError **error) {
+    if (!budget.engine)
+        return true;
+    g_auto(Frontier) frontier = frontier_of(budget.engine, sweep, budget.length);
+    return frontier.usual.setting.engine ||
+           fail_input(error, "%s has no quantized cache for this model: %s", budget.engine->name, frontier.obstacle);
+}
+
 bool budget_check(const Sweep *sweep, Budget budget, GError **error) {
     Budget nothing = budget;
     nothing.limit = 0;
@@ -54,6 +97,8 @@ bool budget_check(const Sweep *sweep, Budget budget, GError **error) {
     bool in_bits = budget.kind == BUDGET_BITS;
     g_autofree char *flag = g_strdup_printf(in_bits ? "--bits %g" : "--memory %.10gMiB",
                                             round_up_for_user(in_bits ? least : ldexp(least, -20)));
+    if (budget.engine)
+        return fail_input(error, "no setting of %s is that small; the nearest is %s", budget.engine->name, flag);
     return fail_input(error,
                       "no plan is that small at a length of %" G_GINT64_FORMAT
                       ", with %d sinks and %d recent tokens in 16 "

@@ -25,8 +25,15 @@ static CellSample select_fold(const CellSample *sample, int64_t window_length, i
 
 enum { DOT_EFFECT, DOT_SQUARE, DOT_COUNT };
 
+// Which of a cell's two tables are meant.
+typedef enum { BEFORE_ROPE = 1, AFTER_ROPE = 2 } Tables;
+
+static bool has_table(const Sweep *sweep, int format, Tables which) {
+    return which & (sweep_format(sweep, format).after_rope ? AFTER_ROPE : BEFORE_ROPE);
+}
+
 // Fills `dots`, [format][dot][row], for the formats that have this table.
-static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, bool after_rope, FittedTable table,
+static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, Tables which, FittedTable table,
                          const CellSample *fold) {
     Device *device = pricer->device;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) lock = pricer->device_lock ? g_mutex_locker_new(pricer->device_lock) : NULL;
@@ -45,7 +52,7 @@ static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, bool a
     device->ops.upload(device, error.data, fold->vectors.data, matrix_bytes(error));
     linear_apply(device, coded, error, &loaded.forward, false);
     for (int index = sweep->plain_count; index < count; index++) {
-        if (sweep_format(sweep, index).after_rope != after_rope)
+        if (!has_table(sweep, index, which))
             continue;
         device->ops.quantize(
             device,
@@ -60,13 +67,13 @@ static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, bool a
 }
 
 // Adds the fold's KL, and its squared error summed over its vectors.
-static void price_fold(Price *prices, Pricer *pricer, const Sweep *sweep, bool after_rope, FittedTable table,
+static void price_fold(Price *prices, Pricer *pricer, const Sweep *sweep, Tables which, FittedTable table,
                        const CellSample *fold) {
     int64_t rows = fold->vectors.rows;
     g_autofree float *dots = g_malloc0_n(sweep->formats->len * DOT_COUNT * rows, sizeof *dots);
-    measure_fold(dots, pricer, sweep, after_rope, table, fold);
+    measure_fold(dots, pricer, sweep, which, table, fold);
     for (int index = sweep->plain_count; index < (int)sweep->formats->len; index++)
-        for (int64_t row = 0; row < rows && sweep_format(sweep, index).after_rope == after_rope; row++) {
+        for (int64_t row = 0; row < rows && has_table(sweep, index, which); row++) {
             double effect = dots[(index * DOT_COUNT + DOT_EFFECT) * rows + row];
             prices[index].kl += effect * effect / 2;
             prices[index].mse += dots[(index * DOT_COUNT + DOT_SQUARE) * rows + row];
@@ -79,9 +86,12 @@ void price_cell(Price *prices, float *tables, Pricer *pricer, const Sweep *sweep
     int size = sweep->config->head_size;
     for (guint index = sweep->plain_count; index < sweep->formats->len; index++)
         prices[index] = (Price){0, 0, NAN};
-    for (int after_rope = 0; after_rope < 2; after_rope++) {
+    // RoPE does not turn values, so their two tables are one.
+    bool shared = cell.side == SIDE_VALUES && sweep_needs_tables(sweep, false) && sweep_needs_tables(sweep, true);
+    for (int after_rope = 0; after_rope < 2 - shared; after_rope++) {
         if (!sweep_needs_tables(sweep, after_rope))
             continue;
+        Tables which = shared ? BEFORE_ROPE | AFTER_ROPE : after_rope ? AFTER_ROPE : BEFORE_ROPE;
         g_auto(CellSample) turned = {0};
         CellSample view = *sample;
         if (cell.side == SIDE_KEYS && !after_rope) {
@@ -98,10 +108,12 @@ void price_cell(Price *prices, float *tables, Pricer *pricer, const Sweep *sweep
         for (int held = 0; held < 2; held++)
             if (folds[held]->vectors.rows > 0) {
                 fit_table(table, host, folds[!held]->vectors, folds[!held]->gradients);
-                price_fold(prices, pricer, sweep, after_rope, table, folds[held]);
+                price_fold(prices, pricer, sweep, which, table, folds[held]);
             }
         fit_table(table, host, view.vectors, view.gradients);
     }
+    if (shared)
+        memcpy(table_at(tables, true, size).centre, tables, table_floats(size) * sizeof *tables);
     for (guint index = sweep->plain_count; index < sweep->formats->len; index++)
         prices[index].mse /= (double)(MAX(sample->vectors.rows, 1) * size);
 }

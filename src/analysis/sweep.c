@@ -22,6 +22,10 @@ Sweep sweep_new(const ModelConfig *config, const GArray *allowed, Spared spared)
     sweep.prices = g_new(Price, count);
     for (size_t i = 0; i < count; i++)
         sweep.prices[i] = (Price){NAN, NAN, NAN};
+    if (allowed) {
+        sweep.shortlist = shortlist_of(config);
+        sweep.spot_prices = g_new0(SpotPrices, cell_count(config));
+    }
     return sweep;
 }
 
@@ -30,6 +34,8 @@ void sweep_clear(Sweep *sweep) {
     g_clear_pointer(&sweep->choices, g_array_unref);
     g_clear_pointer(&sweep->prices, g_free);
     g_clear_pointer(&sweep->gradient_kl, g_free);
+    g_clear_pointer(&sweep->spot_prices, g_free);
+    fp8_scales_clear(&sweep->fp8);
     for (size_t i = 0; i < G_N_ELEMENTS(sweep->tables); i++)
         g_clear_pointer(&sweep->tables[i], g_bytes_unref);
 }
@@ -43,6 +49,22 @@ bool sweep_is_finite(const Sweep *sweep, int count) {
                 return false;
         }
     return true;
+}
+
+void sweep_take_spots(Sweep *sweep, const void *spots, size_t stride, int windows) {
+    int cells = cell_count(sweep->config);
+    g_autofree const Spot **by_window = g_new(const Spot *, windows);
+    memset(sweep->spot_prices, 0, cells * sizeof *sweep->spot_prices);
+    for (int window = 0; window < windows; window++) {
+        by_window[window] = (const Spot *)((const char *)spots + window * stride);
+        for (int cell = 0; cell < cells; cell++)
+            for (int format = 0; format < sweep->shortlist.count; format++) {
+                sweep->spot_prices[cell].stored[format] += by_window[window][cell].prices.stored[format] / windows;
+                sweep->spot_prices[cell].queries[format] += by_window[window][cell].prices.queries[format] / windows;
+            }
+    }
+    fp8_scales_clear(&sweep->fp8);
+    sweep->fp8 = fp8_scales_fit(sweep->config, by_window, windows);
 }
 
 bool sweep_needs_tables(const Sweep *sweep, bool after_rope) {
@@ -59,12 +81,21 @@ double sweep_entry_mse(const Sweep *sweep, Entry entry, int width) {
     return sum;
 }
 
-double sweep_predict_cell(const Sweep *sweep, const Arm *arm, int cell) {
+static double price_of_storing(const Sweep *sweep, const Arm *arm, int cell) {
     bool spares = arm->spared.sinks == sweep->spared.sinks && arm->spared.recent == sweep->spared.recent;
     for (int format = 0; format < (int)sweep->formats->len; format++)
         if (format_equal(sweep_format(sweep, format), arm->formats[cell]))
             return spares ? sweep_price(sweep, cell, format)->kl : sweep_price(sweep, cell, format)->kl_all_reads;
-    return NAN;
+    int place = shortlist_find(&sweep->shortlist, arm->formats[cell]);
+    return place < 0 ? NAN : sweep->spot_prices[cell].stored[place];
+}
+
+double sweep_predict_cell(const Sweep *sweep, const Arm *arm, int cell) {
+    if (arm->formats[cell].kind == FORMAT_EXACT)
+        return 0;
+    int place = shortlist_find(&sweep->shortlist, arm->query_format);
+    bool rounds_queries = place >= 0 && cell_at(sweep->config, cell).side == SIDE_KEYS;
+    return price_of_storing(sweep, arm, cell) + (rounds_queries ? sweep->spot_prices[cell].queries[place] : 0);
 }
 
 double sweep_predict(const Sweep *sweep, const Arm *arm) {

@@ -1,7 +1,7 @@
 // What each format costs each cell.
 #pragma once
 
-#include "cache/arm.h"
+#include "analysis/fp8_scales.h"
 #include "pass/meter.h"
 
 enum { MSE_AT_2, MSE_AT_4, MSE_AT_8, MSE_WIDTHS, SWEEP_RIVAL = MSE_WIDTHS };
@@ -16,6 +16,10 @@ typedef struct {
     Price *prices;       // [cell][format]; NaN for what was not measured
     double *gradient_kl; // [cell][format], where an exact sweep has replaced some prices
     GBytes *tables[2];   // [cell], fitted before and after RoPE; NULL if no format needs them
+    // The engines' formats, in a priced sweep.
+    Shortlist shortlist;
+    SpotPrices *spot_prices; // [cell]
+    Fp8Scales fp8;           // only where the capture has run
 } Sweep;
 
 // `allowed` is an array of Format, or NULL for a sweep of squared errors alone.
@@ -42,12 +46,16 @@ static inline Price *sweep_price(const Sweep *sweep, int cell, int format) {
 // Of the first `count` formats: their errors and, if the sweep is priced, their KL.
 bool sweep_is_finite(const Sweep *sweep, int count);
 
+// From each window's [cell] spots, which lie `stride` bytes apart.
+void sweep_take_spots(Sweep *sweep, const void *spots, size_t stride, int windows);
+
 bool sweep_needs_tables(const Sweep *sweep, bool after_rope);
 
 // The sum of its cells' squared errors.
 double sweep_entry_mse(const Sweep *sweep, Entry entry, int width);
 
-// Of an arm whose formats the sweep has, with the sweep's spared tokens or none.
+// Of an arm whose formats the sweep has, with the sweep's spared tokens or none. A key cell's price includes
+// that of rounding the queries that read it.
 double sweep_predict_cell(const Sweep *sweep, const Arm *arm, int cell);
 double sweep_predict(const Sweep *sweep, const Arm *arm);
 

@@ -20,6 +20,7 @@ void arm_free(Arm *arm) {
     g_free(arm->formats);
     g_bytes_unref(arm->tables);
     g_free(arm->scales);
+    g_free(arm->setting);
     g_free(arm->obstacle);
     g_free(arm);
 }

@@ -19,6 +19,7 @@ typedef struct {
     float *scales; // [side_number][SCALES_MAX], once they are fitted. A side that needs them has one format.
     Spared spared;
     Format query_format; // what its engine rounds queries to before they meet the keys
+    char *setting;       // the name of the engine's setting that it stands for, or NULL
     char *obstacle;      // why its engine cannot hold this model so, or NULL
 } Arm;
 

@@ -1,87 +1,16 @@
 #include "cache/engines.h"
 
-#include "cache/engine_table.h"
+#include <string.h>
 
-// One side's setting.
-typedef struct {
-    const EngineType *type;
-    bool rotation_requested;
-} Choice;
+#include "cache/setting.h"
 
-static Format unrotated(const ServingEngine *engine, const EngineType *type, Side side) {
-    Format format;
-    if (!format_parse(&format, side == SIDE_VALUES && type->values ? type->values : type->keys, NULL))
-        g_error("%s's %s names no format", engine->name, type->name);
-    return format;
-}
-
-static Format format_of(const ServingEngine *engine, Choice choice, Side side, const ModelConfig *config) {
-    Format format = unrotated(engine, choice.type, side);
-    bool latent = config_has_latent(config);
-    if (((engine->rotation == ROTATES_BY_DEFAULT && !latent) || choice.rotation_requested) && format.bits < 16 &&
-        config->head_size % ENGINE_ROTATION_MIN == 0) {
-        format.rotated = true;
-        format.rotation_limit = latent ? ENGINE_ROTATION_MIN : engine->rotation_limits[side];
-    }
-    return format;
-}
-
-// Engines hold the rotary key and the latent as one vector.
-static bool has_type_per_side(const ServingEngine *engine, const ModelConfig *config) {
-    return engine->has_type_per_side && !config_has_latent(config);
-}
-
-static bool is_cast(Format format) {
-    return format.bits >= 16 || format.kind == FORMAT_E4M3 || format.kind == FORMAT_E5M2;
-}
-
-static bool leaves_layer_alone(const ServingEngine *engine, const EngineType *type, const ModelConfig *config,
-                               int layer) {
-    int ends = config_has_delta(config) ? 0 : MIN(type->exact_end_layers, config->layers / 2);
-    return layer < ends || layer >= config->layers - ends || (engine->keeps_sliding_layers && config->windows[layer]);
-}
-
-static char *obstacle_of(const ServingEngine *engine, Choice choice, int head_size) {
-    if (head_size < engine->smallest_head)
-        return g_strdup_printf("%s needs a head size of at least %d, not %d", engine->name, engine->smallest_head,
-                               head_size);
-    if (choice.type->needs_power_of_two && head_size & (head_size - 1))
-        return g_strdup_printf("its rotation needs a head size that is a power of two, not %d", head_size);
-    if (choice.rotation_requested && head_size % ENGINE_ROTATION_MIN)
-        return g_strdup_printf("its rotation needs a head size that is a multiple of %d, not %d", ENGINE_ROTATION_MIN,
-                               head_size);
-    return NULL;
-}
-
-static void set_side(Arm *arm, const ServingEngine *engine, Choice choice, Side side) {
-    const ModelConfig *config = arm->config;
-    Format format = format_of(engine, choice, side, config);
-    for (int number = 0; number < cell_count(config); number++) {
-        Cell cell = cell_at(config, number);
-        if (cell.side == side && !leaves_layer_alone(engine, choice.type, config, cell.layer))
-            arm->formats[number] = format;
-    }
-    // With latent attention an engine rounds queries that it has carried into the latent's space, which no pass has.
-    if (side == SIDE_KEYS && format.bits < 16 && engine->query_format && !config_has_latent(config))
-        arm->query_format =
-            format_of(engine, (Choice){&(EngineType){.keys = engine->query_format}, format.rotated}, side, config);
-    if (!arm->obstacle && config_has_latent(config) && !engine->codes_latents && !is_cast(format))
-        arm->obstacle =
-            g_strdup_printf("kvcal does not simulate %s's %s for latent attention", engine->name, choice.type->name);
-    if (!arm->obstacle)
-        arm->obstacle = obstacle_of(engine, choice, config->head_size);
-}
-
-static bool can_request_rotation(const ServingEngine *engine, const EngineType *type) {
-    return engine->rotation == ROTATES_ON_REQUEST && type->keys && unrotated(engine, type, SIDE_KEYS).bits < 16;
-}
-
-static bool read_choice(Choice *choice, const ServingEngine *engine, const char *name, GError **error) {
+static bool read_type(SideSetting *side, const ServingEngine *engine, const char *name, GError **error) {
     g_autoptr(GString) known = g_string_new(NULL);
     for (const EngineType *type = engine->types; type->name; type++) {
         g_autofree char *rotated = g_strconcat(type->name, "_rot", NULL);
-        *choice = (Choice){type, can_request_rotation(engine, type) && g_str_equal(name, rotated)};
-        if (choice->rotation_requested || g_str_equal(name, type->name))
+        side->type = type;
+        side->rotation_requested = engine_can_request_rotation(engine, type) && g_str_equal(name, rotated);
+        if (side->rotation_requested || g_str_equal(name, type->name))
             return type->keys || fail_input(error, "kvcal does not simulate %s's %s", engine->name, name);
         if (type->keys)
             g_string_append_printf(known, "%s%s", known->len ? ", " : "", type->name);
@@ -90,34 +19,76 @@ static bool read_choice(Choice *choice, const ServingEngine *engine, const char 
                       engine->rotation == ROTATES_ON_REQUEST ? ", the quantized ones also with _rot" : "");
 }
 
-static const ServingEngine *find_engine(const char *name, GError **error) {
-    g_autoptr(GString) known = g_string_new(NULL);
-    for (const ServingEngine *engine = serving_engines; engine->name; engine++) {
-        if (g_str_equal(name, engine->name))
-            return engine;
-        g_string_append_printf(known, "%s:, ", engine->name);
+static bool read_band(Band *band, const ServingEngine *engine, const char *text, const ModelConfig *config,
+                      GError **error) {
+    if (!engine->has_bands || config_has_latent(config))
+        return fail_input(error, "%s has one type for all layers%s", engine->name,
+                          engine->has_bands ? " of latent attention" : "");
+    g_auto(GStrv) halves = g_strsplit(text, "x", 2);
+    guint64 layers;
+    SideSetting inner;
+    if (!halves[0] || !halves[1] || !g_ascii_string_to_unsigned(halves[0], 10, 1, config->layers, &layers, NULL))
+        return fail_input(error, "\"%s\" is no band: write 1 to %d layers and a type, as in 1xq8_0", text,
+                          config->layers);
+    if (!read_type(&inner, engine, halves[1], error))
+        return false;
+    *band = (Band){inner.type, (int)layers};
+    return !inner.rotation_requested || fail_input(error, "_rot follows only the middle type, and holds for the bands");
+}
+
+// [NxTYPE-]TYPE[-MxTYPE]
+static bool read_side(SideSetting *side, const ServingEngine *engine, const char *text, const ModelConfig *config,
+                      GError **error) {
+    g_auto(GStrv) parts = g_strsplit(text, "-", 3);
+    int count = (int)g_strv_length(parts), middle = count == 3 || (count == 2 && g_ascii_isdigit(*text));
+    return (!middle || read_band(&side->first, engine, parts[0], config, error)) &&
+           read_type(side, engine, count ? parts[middle] : "", error) &&
+           (middle + 1 >= count || read_band(&side->last, engine, parts[middle + 1], config, error));
+}
+
+static bool read_skipped_layers(GArray *layers, const ServingEngine *engine, const char *text,
+                                const ModelConfig *config, GError **error) {
+    if (!engine->skip_flag || config_has_latent(config))
+        return fail_input(error, "%s cannot skip layers%s", engine->name,
+                          engine->skip_flag ? " of latent attention" : "");
+    g_auto(GStrv) words = g_strsplit(*text ? text : ".", ".", -1);
+    for (char **word = words; *word; word++) {
+        guint64 layer;
+        if (!g_ascii_string_to_unsigned(*word, 10, 0, config->layers - 1, &layer, NULL) ||
+            !config_layer_is_cached(config, (int)layer))
+            return fail_input(error, "+skip has \"%s\", but takes layers with a KV cache, as in +skip%d.%d", *word,
+                              config->cached_layers[0], config->cached_layers[config->cached_count - 1]);
+        g_array_append_vals(layers, &(int){(int)layer}, 1);
     }
-    error_set(error, EXIT_BAD_INPUT, "unknown engine \"%s\"; an arm can start with %sor plan:", name, known->str);
-    return NULL;
+    return true;
+}
+
+static bool check_sides(const Setting *setting, const char *text, const ModelConfig *config, GError **error) {
+    const ServingEngine *engine = setting->engine;
+    const SideSetting *keys = &setting->sides[SIDE_KEYS], *values = &setting->sides[SIDE_VALUES];
+    if (keys->type == values->type && keys->rotation_requested == values->rotation_requested)
+        return true;
+    if (!engine_has_type_per_side(engine, config))
+        return fail_input(error, "%s has one type for both %s, unlike %s", engine->name,
+                          config_has_latent(config) ? "the rotary key and the latent" : "keys and values", text);
+    return (keys->type->offer != OFFER_DEFAULT && values->type->offer != OFFER_DEFAULT) ||
+           fail_input(error, "%s quantizes both sides or neither, unlike %s", engine->name, text);
 }
 
 Arm *engine_arm_parse(const char *text, const ModelConfig *config, GError **error) {
-    g_auto(GStrv) halves = g_strsplit(text, ":", 2), names = g_strsplit(halves[1], "/", SIDE_COUNT);
-    const ServingEngine *engine = find_engine(halves[0], error);
-    const char *keys_name = names[0] ? names[0] : "", *values_name = names[0] && names[1] ? names[1] : keys_name;
-    Choice keys, values;
-    if (!engine || !read_choice(&keys, engine, keys_name, error) || !read_choice(&values, engine, values_name, error))
+    g_auto(GStrv) skips = g_strsplit(text, "+skip", 2), halves = g_strsplit(*skips, ":", 2);
+    g_auto(GStrv) names = g_strsplit(halves[0] && halves[1] ? halves[1] : "", "/", SIDE_COUNT);
+    const char *keys = names[0] ? names[0] : "", *values = names[0] && names[1] ? names[1] : keys;
+    Setting setting = {.engine = engine_find(halves[0] ? halves[0] : "", error)};
+    g_autoptr(GArray) skipped = g_array_new(FALSE, FALSE, sizeof(int));
+    if (!setting.engine || !read_side(&setting.sides[SIDE_KEYS], setting.engine, keys, config, error) ||
+        !read_side(&setting.sides[SIDE_VALUES], setting.engine, values, config, error) ||
+        (skips[1] && !read_skipped_layers(skipped, setting.engine, skips[1], config, error)) ||
+        !check_sides(&setting, text, config, error))
         return NULL;
-    if ((keys.type != values.type || keys.rotation_requested != values.rotation_requested) &&
-        !has_type_per_side(engine, config)) {
-        error_set(error, EXIT_BAD_INPUT, "%s has one type for both %s, unlike %s", engine->name,
-                  config_has_latent(config) ? "the rotary key and the latent" : "keys and values", text);
-        return NULL;
-    }
-    Arm *arm = arm_reference(config);
-    set_side(arm, engine, keys, SIDE_KEYS);
-    set_side(arm, engine, values, SIDE_VALUES);
-    return arm;
+    setting.raised = (const int *)skipped->data;
+    setting.raised_count = (int)skipped->len;
+    return setting_arm(&setting, config);
 }
 
 // Formats that are equal after this do the same to heads of that size. `loosely` also overlooks how ggml rounds ties
@@ -129,12 +100,12 @@ static Format plainest(Format format, int head_size, bool loosely) {
     return format;
 }
 
-static bool holds_side(const Arm *arm, const ServingEngine *engine, Choice choice, Side side, bool loosely) {
+static bool holds_side(const Arm *arm, const ServingEngine *engine, SideSetting choice, Side side, bool loosely) {
     const ModelConfig *config = arm->config;
-    if (!choice.type->keys || (choice.rotation_requested && !can_request_rotation(engine, choice.type)))
+    if (!choice.type->keys || choice.type->offer == OFFER_DEFAULT ||
+        (choice.rotation_requested && !engine_can_request_rotation(engine, choice.type)))
         return false;
-    g_autoptr(Arm) own = arm_reference(config);
-    set_side(own, engine, choice, side);
+    g_autoptr(Arm) own = setting_arm(&(Setting){.engine = engine, .sides = {choice, choice}}, config);
     for (int cell = 0; cell < cell_count(config); cell++)
         if (cell_at(config, cell).side == side &&
             !format_equal(plainest(arm->formats[cell], config->head_size, loosely),
@@ -147,15 +118,15 @@ static bool holds_side(const Arm *arm, const ServingEngine *engine, Choice choic
 static char *find_choice(const Arm *arm, const ServingEngine *engine, Side first, Side last, bool loosely) {
     for (const EngineType *type = engine->types; type->name; type++)
         for (int rotated = 0; rotated < 2; rotated++)
-            if (holds_side(arm, engine, (Choice){type, rotated}, first, loosely) &&
-                holds_side(arm, engine, (Choice){type, rotated}, last, loosely))
+            if (holds_side(arm, engine, (SideSetting){.type = type, .rotation_requested = rotated}, first, loosely) &&
+                holds_side(arm, engine, (SideSetting){.type = type, .rotation_requested = rotated}, last, loosely))
                 return g_strconcat(type->name, rotated ? "_rot" : "", NULL);
     return NULL;
 }
 
 static char *find_types(const Arm *arm, const ServingEngine *engine, bool loosely) {
     char *both = find_choice(arm, engine, SIDE_KEYS, SIDE_VALUES, loosely);
-    if (both || !has_type_per_side(engine, arm->config))
+    if (both || !engine_has_type_per_side(engine, arm->config))
         return both;
     g_autofree char *keys = find_choice(arm, engine, SIDE_KEYS, SIDE_KEYS, loosely),
                     *values = find_choice(arm, engine, SIDE_VALUES, SIDE_VALUES, loosely);
@@ -176,5 +147,7 @@ const char *engines_that_load(const Arm *arm) {
                                                  : "",
                                        engine->name, types);
         }
+    if (!text->len && arm->setting && !arm->spared.sinks && !arm->spared.recent)
+        g_string_append_len(text, arm->setting, (gssize)strcspn(arm->setting, ":"));
     return text->len ? g_intern_string(text->str) : NULL;
 }

@@ -3,7 +3,7 @@
 
 #include "cache/arm.h"
 
-// From ENGINE:TYPE or ENGINE:KTYPE/VTYPE. What the engine cannot do with this model becomes the arm's obstacle.
+// From ENGINE:SIDE[/SIDE][+skipA.B], where a side is [NxTYPE-]TYPE[-MxTYPE].
 Arm *engine_arm_parse(const char *text, const ModelConfig *config, GError **error);
 
 // A few words for a table, or NULL if no engine holds a cache as the arm does.

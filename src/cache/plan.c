@@ -20,9 +20,11 @@ json_t *plan_to_json(const Arm *arm) {
                               json_string(name));
         plugin = arm->formats[number].plugin ? plugin_hash() : plugin;
     }
-    return json_pack("{si si so* si si ss* so}", "format_version", FORMAT_VERSION, "head_size", config->head_size,
+    g_autofree char *queries = arm->query_format.kind == FORMAT_EXACT ? NULL : format_name(arm->query_format);
+    return json_pack("{si si so* si si ss* ss* so}", "format_version", FORMAT_VERSION, "head_size", config->head_size,
                      "latent_parts", config_has_latent(config) ? json_integer(config->latent.parts) : NULL, "sinks",
-                     arm->spared.sinks, "recent", arm->spared.recent, "plugin_sha256", plugin, "layers", layers);
+                     arm->spared.sinks, "recent", arm->spared.recent, "query_format", queries, "plugin_sha256", plugin,
+                     "layers", layers);
 }
 
 typedef struct {
@@ -105,7 +107,11 @@ static bool read_formats(Arm *arm, json_t *plan, GError **error) {
         if (!format_parse_for_plan(&arm->formats[number], name ? name : "", error))
             return false;
     }
-    return true;
+    const char *queries = json_member_text(plan, "query_format", NULL);
+    if (queries && !format_parse_for_plan(&arm->query_format, queries, error))
+        return false;
+    g_autofree char *obstacle = queries ? format_obstacle(arm->query_format, config_query_size(config), false) : NULL;
+    return !obstacle || fail_input(error, "the queries cannot have %s: %s", queries, obstacle);
 }
 
 Arm *plan_read(const char *folder, const ModelConfig *config, GError **error) {

@@ -6,6 +6,7 @@
 #include "commands/commands.h"
 #include "commands/delivery.h"
 #include "output/arm_results.h"
+#include "output/engine_results.h"
 #include "output/plan_results.h"
 #include "output/sweep_results.h"
 
@@ -24,8 +25,9 @@ static bool solve(Results *results, ResultFolder *folder, const Options *options
     if (!summary || !check_other_folder(options, error) ||
         !sweep_read(&sweep, &config, options->folder, summary, error))
         return false;
-    Budget budget = budget_of(options, MAX(json_member_count(summary, "served_length"), 1));
-    if (!budget_check(&sweep, budget, error))
+    Budget budget;
+    if (!budget_read(&budget, options, MAX(json_member_count(summary, "served_length"), 1), error) ||
+        !budget_check_engine(&sweep, budget, error) || !budget_check(&sweep, budget, error))
         return false;
     g_autoptr(Arm) plan = budget_allocate(&sweep, budget);
     json_object_update_new(results_add_arm(results, plan, budget.length),
@@ -33,6 +35,10 @@ static bool solve(Results *results, ResultFolder *folder, const Options *options
                                      json_member_count(json_array_get(json_object_get(summary, "arms"), 0), "length")));
     results_add_budget(results, budget);
     results_add_plan(results, plan, &sweep);
+    results_add_engines(results, &sweep, budget, plan, options->safe_kl);
+    json_object_update_new(results->summary,
+                           json_pack("{sO* sO*}", "checkpoint", json_object_get(summary, "checkpoint"), "fp8_scales",
+                                     json_object_get(summary, "fp8_scales")));
     const char *model = json_member_text(summary, "model", "");
     delivery_describe(
         results, options, started,

@@ -5,6 +5,7 @@
 #include "commands/tuning.h"
 #include "commands/verify.h"
 #include "output/arm_results.h"
+#include "output/engine_results.h"
 #include "output/plan_results.h"
 #include "output/sweep_results.h"
 
@@ -48,17 +49,34 @@ static void add_rival(GPtrArray *arms, const Sweep *sweep, int index, Spared spa
     g_ptr_array_add(arms, rival);
 }
 
-static GPtrArray *with_rivals(Arm *plan, const Sweep *sweep) {
+// Eight bits are not safe on every model, so an engine's usual setting is measured too.
+static void add_usual_setting(GPtrArray *arms, const Arm *plan, const Sweep *sweep, Budget budget) {
+    g_auto(Frontier) frontier = frontier_of(budget.engine, sweep, budget.length);
+    g_autoptr(Arm) usual = offer_arm(&frontier.usual, sweep);
+    if (g_strcmp0(usual->setting, plan->setting) != 0)
+        g_ptr_array_add(arms, g_steal_pointer(&usual));
+}
+
+static GPtrArray *with_rivals(Arm *plan, const Sweep *sweep, Budget budget) {
     GPtrArray *arms = arm_list_new();
     g_ptr_array_add(arms, arm_reference(sweep->config));
     g_ptr_array_add(arms, plan);
+    if (budget.engine) {
+        add_usual_setting(arms, plan, sweep, budget);
+        return arms;
+    }
     add_rival(arms, sweep, sweep_is_priced(sweep) ? SWEEP_RIVAL : MSE_AT_4, (Spared){0});
     if (!sweep_is_priced(sweep) || sweep->spared.sinks || sweep->spared.recent)
         add_rival(arms, sweep, sweep_is_priced(sweep) ? SWEEP_RIVAL : MSE_AT_8, sweep->spared);
     return arms;
 }
 
-static Arm *stand_in_for_plan(const Sweep *sweep) {
+static Arm *stand_in_for_plan(const Sweep *sweep, Budget budget) {
+    if (budget.engine) {
+        Arm *smallest = budget_allocate(sweep, budget);
+        g_clear_pointer(&smallest->setting, g_free); // so that it has a rival
+        return smallest;
+    }
     Format format = sweep_format(sweep, (int)sweep->formats->len - 1);
     Arm *arm = arm_uniform("plan", sweep->config, format, format);
     arm->spared = sweep->spared;
@@ -71,14 +89,18 @@ static Arm *stand_in_for_plan(const Sweep *sweep) {
 static bool prepare(void *context, Run *run, Results *results, G_GNUC_UNUSED GString *state, GError **error) {
     Calibration *calibration = context;
     const Options *options = run->options;
-    calibration->budget = budget_of(options, window_length(options->context, options->scored));
+    if (!budget_read(&calibration->budget, options, window_length(options->context, options->scored), error))
+        return false;
     run->needs_backward = !options_use(options, "mse");
     g_autoptr(GArray) formats = run->needs_backward ? read_formats(run, results, error) : NULL;
     calibration->sweep = sweep_new(&run->inputs.config, formats, (Spared){options->sinks, options->recent});
-    run->arms = with_rivals(stand_in_for_plan(&calibration->sweep), &calibration->sweep);
+    if ((run->needs_backward && !formats) || !budget_check_engine(&calibration->sweep, calibration->budget, error))
+        return false;
+    run->arms = with_rivals(stand_in_for_plan(&calibration->sweep, calibration->budget), &calibration->sweep,
+                            calibration->budget);
     run->fits = true;
-    if (!run->needs_backward || !formats)
-        return !run->needs_backward;
+    if (!run->needs_backward)
+        return true;
     if (options->sinks + options->recent >= options->context + options->scored)
         return fail_input(error,
                           "--sinks and --recent cover a whole window, so nothing would be measured; raise --context");
@@ -112,7 +134,7 @@ static bool calibrate(void *context, Run *run, Results *results, GError **error)
     Arm *plan = find_plan(calibration, run, results, error);
     if (!plan)
         return false;
-    g_autoptr(GPtrArray) arms = with_rivals(plan, sweep);
+    g_autoptr(GPtrArray) arms = with_rivals(plan, sweep, calibration->budget);
     for (Set set = SET_SCORED; set <= SET_RECALL; set++) {
         g_auto(Measurements) measured = {0};
         if (samples_count(&sets[set]) == 0)
@@ -126,6 +148,13 @@ static bool calibrate(void *context, Run *run, Results *results, GError **error)
     }
     results_add_sweep(results, sweep);
     results_add_plan(results, plan, sweep);
+    if (sweep_is_priced(sweep)) {
+        results_add_engines(results, sweep, calibration->budget, plan, run->options->safe_kl);
+        results_add_fp8_scales(results, sweep);
+        g_autofree char *checkpoint = run->inputs.model.commit ? g_strdup(run->options->model)
+                                                               : g_canonicalize_filename(run->options->model, NULL);
+        json_object_set_new(results->summary, "checkpoint", json_string(checkpoint));
+    }
     return true;
 }
 

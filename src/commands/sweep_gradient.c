@@ -55,7 +55,9 @@ static bool capture_task(void *result, int window, void *context, GError **error
                        work->sweep->plain_count,
                        work->run->options->scratch,
                        take_vectors,
-                       work};
+                       work,
+                       &work->sweep->shortlist,
+                       (Spot *)((Price *)result + cell_count(work->sweep->config) * work->sweep->plain_count)};
     return capture_window(result, work->run->engine, run_mixed_window(work->run, SET_FIT, window), &capture, error);
 }
 
@@ -63,12 +65,14 @@ static bool capture_all(Work *work, GError **error) {
     Sweep *sweep = work->sweep;
     int windows = run_mixed_count(work->run, SET_FIT), texts = (int)samples_count(&work->run->inputs.sets[SET_FIT]);
     int formats = sweep->plain_count, count = cell_count(sweep->config) * formats;
-    g_autofree Price *prices =
-        tasks_run(&(Phase){"capture", windows, count * sizeof *prices, capture_task, work}, error);
+    size_t bytes = count * sizeof(Price) + cell_count(sweep->config) * sizeof(Spot);
+    g_autofree char *prices = tasks_run(&(Phase){"capture", windows, bytes, capture_task, work}, error);
+    if (prices)
+        sweep_take_spots(sweep, prices + count * sizeof(Price), bytes, windows);
     for (int i = 0; prices && i < count; i++) {
         Price mean = {0};
         for (int window = 0; window < windows; window++) {
-            Price price = prices[(size_t)window * count + i];
+            Price price = ((const Price *)(prices + window * bytes))[i];
             mean = (Price){mean.mse + (window < texts ? price.mse / texts : 0), mean.kl + price.kl / windows,
                            mean.kl_all_reads + price.kl_all_reads / windows};
         }

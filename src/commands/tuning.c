@@ -41,8 +41,9 @@ Arm *tuning_find_plan(Run *run, const Sweep *sweep, Budget budget, GError **erro
             if (bound >= NEAR_ENOUGH * limit || bound == 0)
                 break;
         } else if (!best && (predicted > budget.limit || predicted == 0)) { // there is no finer plan
-            error_set(error, EXIT_BAD_INPUT, "no plan of these --formats holds --max-kl %g; the nearest is --max-kl %g",
-                      limit, round_up_for_user(bound));
+            error_set(error, EXIT_BAD_INPUT, "no %s%s holds --max-kl %g; the nearest is --max-kl %g",
+                      budget.engine ? "setting of " : "plan of these --formats",
+                      budget.engine ? budget.engine->name : "", limit, round_up_for_user(bound));
             return NULL;
         }
         budget.limit = predicted * AIM * limit / bound;

@@ -133,6 +133,14 @@ static void expand_smoke(GHashTable *flags, GHashTable *job) {
     suggest(job, "arms", "ref,q4_g32,q3_g32,q3_g32_rot,d5_rot,d6_rot,d5_norot,d6_norot");
 }
 
+// With --engine and no budget, the smallest safe setting is wanted.
+static void suggest_safe_budget(GHashTable *flags, GHashTable *job) {
+    const Option *engine = option_find("engine", NULL), *safe = option_find("safe-kl", NULL);
+    const char *limit = g_hash_table_lookup(g_hash_table_contains(flags, safe) ? flags : job, safe);
+    if (g_hash_table_contains(flags, engine) || g_hash_table_contains(job, engine))
+        suggest(job, "max-kl", limit ? limit : safe->fallback);
+}
+
 static bool check_together(const Options *options, GError **error) {
     if (option_applies(option_find("folder", NULL), options->command) && !options->folder)
         return fail_input(error, "%s needs a result folder", command_table[options->command].name);
@@ -140,6 +148,8 @@ static bool check_together(const Options *options, GError **error) {
         return fail_input(error, "--memory needs --length, the tokens of each sequence");
     if (options->batch && options->memory == 0)
         return fail_input(error, "--batch needs --memory");
+    if (options->any_kernels && !options->engine)
+        return fail_input(error, "--any-kernels needs --engine");
     if (options->length && options->length < 3)
         return fail_input(error, "--length must be at least 3");
     return options->recall < 1 || fail_input(error, "--recall must be under 1");
@@ -166,6 +176,7 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     if ((job_path && !read_job(options, job, job_path, error)) || !check_applies(flags, options->command, error))
         return false;
     expand_smoke(flags, job);
+    suggest_safe_budget(flags, job);
     if (options->command == EXTRACT)
         suggest(job, "length", "5000");
     return apply(options, flags, job, error) &&

@@ -28,6 +28,7 @@ enum {
     FOR_DEVICE = FOR_RUNS | 1 << SELFTEST,
     FOR_BUDGETS = FOR_CALIBRATE | 1 << ALLOCATE,
     FOR_FORMATS = FOR_SCORES | 1 << ALLOCATE,
+    FOR_ENGINES = FOR_BUDGETS,
     FOR_LENGTHS = FOR_BUDGETS | FOR_EXTRACT,
     FOR_WRITERS = FOR_RUNS | 1 << ALLOCATE,
     FOR_READERS = 1 << ALLOCATE | 1 << SHOW,
@@ -83,6 +84,13 @@ const Option option_table[] = {
      .help =
          "the length that you serve: bytes are counted at it, and calibrate also verifies there (default: a window's); "
          "for extract, the tokens that are read (default: 5000)"},
+    {OPTION("engine", TEXT, engine, ENGINES, "NAME", NULL), PRICED,
+     .help = "llama.cpp, ik_llama.cpp, vllm, sglang, exllamav3 or heads: the plan is a setting that this loads; "
+             "without a budget, the smallest safe one"},
+    {OPTION("safe-kl", NUMBER, safe_kl, BUDGETS, "X", "0.01"), PRICED,
+     .help = "an engine's setting is called safe if the upper bound of its KL is within this"},
+    {OPTION("any-kernels", SWITCH, any_kernels, BUDGETS, NULL, NULL), PRICED,
+     .help = "also pick settings for which the engine must be built with a flag"},
     {OPTION("formats", TEXT, formats, CALIBRATE, "A,B", "fit"), PRICED,
      .help = "what a plan may choose from: formats, or the families fit, fit_post and mm"},
     {OPTION("sinks", AMOUNT, sinks, CALIBRATE, "N", "4"), PRICED, .help = "first tokens that stay in 16 bits"},

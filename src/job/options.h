@@ -25,6 +25,9 @@ typedef struct {
     double bits, max_kl, memory, threshold, recall;
     int batch, sinks, recent;
     bool save_samples, npz;
+    char *engine;
+    double safe_kl;
+    bool any_kernels;
     char *device, *precision, *out, *scratch;
     int threads;
     double rank_memory;

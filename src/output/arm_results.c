@@ -64,9 +64,10 @@ json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length)
     if (!json_object_get(results->summary, "arms"))
         json_object_set_new(results->summary, "arms", json_array());
     json_object_set_new(results->summary, "served_length", json_integer(served_length));
-    json_t *entry = json_pack("{ss sf sI sI ss*}", "arm", arm->name, "bits", arm_bits(arm, served_length), "bytes",
-                              (json_int_t)arm_bytes(arm, served_length), "fixed_bytes",
-                              (json_int_t)arm_fixed_bytes(arm), "engines", engines_that_load(arm));
+    json_t *entry =
+        json_pack("{ss sf sI sI ss* ss*}", "arm", arm->name, "bits", arm_bits(arm, served_length), "bytes",
+                  (json_int_t)arm_bytes(arm, served_length), "fixed_bytes", (json_int_t)arm_fixed_bytes(arm), "engines",
+                  engines_that_load(arm), "setting", arm->setting);
     json_array_append_new(json_object_get(results->summary, "arms"), entry);
     return entry;
 }
@@ -101,8 +102,9 @@ void results_add_measurements(Results *results, const char *group, const Measure
 
 void results_add_recall(Results *results, const Measurements *all) {
     for (int i = 0; i < all->count; i++)
-        json_object_set_new(json_array_get(json_object_get(results->summary, "arms"), i), "recall_kl",
-                            json_real(all->arms[i].figures.mean_kl));
+        json_object_update_new(json_array_get(json_object_get(results->summary, "arms"), i),
+                               json_pack("{sf so}", "recall_kl", all->arms[i].figures.mean_kl, "recall_kl_high",
+                                         json_figure(all->arms[i].figures.kl_high)));
     add_datasets(results, "/recall", all);
 }
 

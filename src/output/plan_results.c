@@ -21,6 +21,19 @@ static json_t *describe_entry(const Arm *plan, const Sweep *sweep, Entry entry) 
     return description;
 }
 
+json_t *plan_bit_allocation(const Arm *plan) {
+    json_t *allocation = json_object();
+    g_autoptr(GArray) entries = entries_list(plan->config);
+    for (guint i = 0; i < entries->len; i++) {
+        Entry entry = g_array_index(entries, Entry, i);
+        int first = plan->formats[entry_cell(plan->config, entry, entry.first)].bits;
+        int last = plan->formats[entry_cell(plan->config, entry, entry.last)].bits;
+        entry_map_set(allocation, entry,
+                      first == last ? json_integer(first) : json_pack("{si si}", "k", first, "v", last));
+    }
+    return allocation;
+}
+
 void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
     const ModelConfig *config = plan->config;
     memcpy(results_add_numbers(results, "/layers", ELEMENT_I32, "number in the model",
@@ -31,16 +44,10 @@ void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
                             DIMENSIONS({"layer", config->cached_count}, head_dimension(config), {"side", SIDE_COUNT}));
     for (int cell = 0; cell < cell_count(config); cell++)
         bits[cell_stored_number(config, cell)] = plan->formats[cell].bits;
-    json_t *allocation = json_object(), *heads = json_array();
+    json_t *heads = json_array();
     g_autoptr(GArray) entries = entries_list(config);
-    for (guint i = 0; i < entries->len; i++) {
-        Entry entry = g_array_index(entries, Entry, i);
-        int first = plan->formats[entry_cell(config, entry, entry.first)].bits;
-        int last = plan->formats[entry_cell(config, entry, entry.last)].bits;
-        entry_map_set(allocation, entry,
-                      first == last ? json_integer(first) : json_pack("{si si}", "k", first, "v", last));
-        json_array_append_new(heads, describe_entry(plan, sweep, entry));
-    }
+    for (guint i = 0; i < entries->len; i++)
+        json_array_append_new(heads, describe_entry(plan, sweep, g_array_index(entries, Entry, i)));
     json_object_set_new(results->summary, "heads", heads);
     if (config_has_latent(config))
         json_object_set_new(results->summary, "latent_parts", json_integer(config->latent.parts));
@@ -49,7 +56,7 @@ void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
         json_object_set_new(results->summary, "rival", json_string(rival));
     }
     results_add_sensitivity_map(results, sweep);
-    results_add_json(results, "bit_allocation.json", allocation);
+    results_add_json(results, "bit_allocation.json", plan_bit_allocation(plan));
     results_add_json(results, "plan.json", plan_to_json(plan));
     if (plan->tables)
         results_add_file(results, "plan.safetensors", plan_tables_file(plan));

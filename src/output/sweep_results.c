@@ -68,13 +68,50 @@ static double *stored_price(double *values, const Sweep *sweep, size_t index) {
 }
 
 // NaN until they are filled, which the gaps never are.
-static double *add_prices(Results *results, const Sweep *sweep, const char *path, const char *units) {
-    int64_t formats = sweep->formats->len;
+static double *add_prices(Results *results, const ModelConfig *config, int64_t formats, const char *path,
+                          const char *units) {
     double *values =
-        results_add_numbers(results, path, ELEMENT_F64, units, CELL_DIMENSIONS(sweep->config, {"format", formats}));
-    for (int64_t i = 0; i < cell_stored_count(sweep->config) * formats; i++)
+        results_add_numbers(results, path, ELEMENT_F64, units, CELL_DIMENSIONS(config, {"format", formats}));
+    for (int64_t i = 0; i < cell_stored_count(config) * formats; i++)
         values[i] = NAN;
     return values;
+}
+
+static const char *const spot_paths[] = {"/sweep/engines/kl", "/sweep/engines/query_kl"};
+
+static double *spot_price(const Sweep *sweep, size_t path, int cell, int format) {
+    return &(path ? sweep->spot_prices[cell].queries : sweep->spot_prices[cell].stored)[format];
+}
+
+static void add_spot_prices(Results *results, const Sweep *sweep) {
+    const ModelConfig *config = sweep->config;
+    const Shortlist *list = &sweep->shortlist;
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    for (int format = 0; format < list->count; format++)
+        g_ptr_array_add(names, format_name(list->formats[format]));
+    results_add_texts(results, "/sweep/engines/formats", "format", names);
+    for (size_t path = 0; path < G_N_ELEMENTS(spot_paths); path++) {
+        double *values = add_prices(results, config, list->count, spot_paths[path], "nats");
+        for (int cell = 0; cell < cell_count(config); cell++)
+            for (int format = 0, side = cell_at(config, cell).side; format < list->count; format++)
+                if (path ? side == SIDE_KEYS && list->serves[format][ROLE_QUERIES] : list->serves[format][side])
+                    values[cell_stored_number(config, cell) * list->count + format] =
+                        *spot_price(sweep, path, cell, format);
+    }
+}
+
+static bool read_spot_prices(Sweep *sweep, const char *file, GError **error) {
+    int formats = sweep->shortlist.count, count = cell_stored_count(sweep->config) * formats;
+    g_autofree double *values = g_new0(double, count);
+    for (size_t path = 0; path < G_N_ELEMENTS(spot_paths); path++) {
+        if (!results_file_read(values, file, spot_paths[path], ELEMENT_F64, count, error))
+            return false;
+        for (int cell = 0; cell < cell_count(sweep->config); cell++)
+            for (int format = 0; format < formats; format++)
+                *spot_price(sweep, path, cell, format) =
+                    values[cell_stored_number(sweep->config, cell) * formats + format];
+    }
+    return true;
 }
 
 static json_t *describe(const Sweep *sweep) {
@@ -87,9 +124,9 @@ static json_t *describe(const Sweep *sweep) {
         json_array_append_new(windows, config_layer_is_cached(sweep->config, layer)
                                            ? json_integer(sweep->config->windows[layer])
                                            : json_null());
-    return json_pack("{so si si si si so ss*}", "choices", choices, "sinks", sweep->spared.sinks, "recent",
-                     sweep->spared.recent, "kv_heads", sweep->config->kv_heads, "head_size", sweep->config->head_size,
-                     "sliding_windows", windows, "plugin_sha256", plugin_hash());
+    return json_pack("{ss so si si si si so ss*}", "model_type", sweep->config->family->model_type, "choices", choices,
+                     "sinks", sweep->spared.sinks, "recent", sweep->spared.recent, "kv_heads", sweep->config->kv_heads,
+                     "head_size", sweep->config->head_size, "sliding_windows", windows, "plugin_sha256", plugin_hash());
 }
 
 void results_add_sweep(Results *results, const Sweep *sweep) {
@@ -100,20 +137,22 @@ void results_add_sweep(Results *results, const Sweep *sweep) {
         g_ptr_array_add(names, format_name(sweep_format(sweep, format)));
     results_add_texts(results, "/sweep/formats", "format", names);
     for (size_t column = 0; column < (sweep_is_priced(sweep) ? G_N_ELEMENTS(price_columns) : 1); column++) {
-        double *values = add_prices(results, sweep, price_columns[column].path, price_columns[column].units);
+        double *values = add_prices(results, config, formats, price_columns[column].path, price_columns[column].units);
         for (int i = 0; i < cell_count(config) * formats; i++)
             *stored_price(values, sweep, i) = G_STRUCT_MEMBER(double, &sweep->prices[i], price_columns[column].offset);
     }
     if (sweep->gradient_kl)
-        reorder(add_prices(results, sweep, "/sweep/kl_gradient", "nats"), sweep->gradient_kl, config,
+        reorder(add_prices(results, config, formats, "/sweep/kl_gradient", "nats"), sweep->gradient_kl, config,
                 formats * sizeof(double), true);
     for (size_t i = 0; i < G_N_ELEMENTS(table_paths); i++)
         if (sweep->tables[i])
             reorder(results_add_numbers(results, table_paths[i], ELEMENT_F32, "rows: centre, forward, inverse",
                                         CELL_DIMENSIONS(config, {"row", 2 * size + 1}, {"value", size})),
                     g_bytes_get_data(sweep->tables[i], NULL), config, table_floats(size) * sizeof(float), true);
-    if (sweep_is_priced(sweep))
+    if (sweep_is_priced(sweep)) {
+        add_spot_prices(results, sweep);
         json_object_set_new(results->summary, "sweep", describe(sweep));
+    }
 }
 
 void results_add_samples(Results *results, const ModelConfig *config, const CellSample *samples, int capacity) {
@@ -154,7 +193,8 @@ static bool read_description(Sweep *sweep, ModelConfig *config, json_t *descript
 
     json_array_foreach(windows, i, item)
         config_add_layer(config, !json_is_null(item), (int)CLAMP(json_integer_value(item), 0, INT32_MAX));
-    if (!config->cached_count)
+    config->family = family_find(json_member_text(description, "model_type", ""), NULL);
+    if (!config->cached_count || !config->family)
         return false;
     g_autoptr(GArray) allowed = g_array_new(FALSE, FALSE, sizeof(Format));
     json_array_foreach(choices, i, item) {
@@ -191,6 +231,8 @@ bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *s
     }
     if (!sweep_is_finite(sweep, (int)sweep->formats->len))
         return fail_input(error, "%s holds prices that are not finite", path);
+    if (!read_spot_prices(sweep, path, error))
+        return false;
     for (size_t i = 0; i < G_N_ELEMENTS(table_paths); i++) {
         if (!sweep_needs_tables(sweep, i))
             continue;

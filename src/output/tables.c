@@ -4,6 +4,7 @@
 
 #include "output/arm_table.h"
 #include "output/head_table.h"
+#include "output/settings_table.h"
 #include "output/stack_table.h"
 
 void tables_print(const json_t *summary) {
@@ -17,4 +18,5 @@ void tables_print(const json_t *summary) {
         stack_table_print(summary);
     else
         arm_table_print(summary);
+    settings_table_print(summary);
 }

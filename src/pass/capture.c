@@ -13,6 +13,7 @@ typedef struct {
     Matrix residual;
     Gradients gradients;
     Meter meter;
+    SpotMeter spot_meter;
     Matrix logits, logit_gradients; // some rows, by the padded vocabulary
     const uint32_t *keys;           // [rows]
     Matrix host_vectors, host_gradients;
@@ -51,6 +52,7 @@ static void add_buffers(Work *work, const Capture *capture) {
     work->residual = pass_new_residual(pass);
     work->gradients = block_new_gradients(pass);
     work->meter = meter_new(pass, capture->formats, capture->format_count);
+    work->spot_meter = spot_meter_new(pass, capture->shortlist, random_key(capture->key, UINT32_MAX));
     add_head_buffers(work, capture->key);
 }
 
@@ -147,6 +149,9 @@ static void hand_over(Work *work, const Capture *capture, int layer, double grad
         device->ops.download(device, work->host_gradients.data, far[side].data, matrix_bytes(far[side]));
         capture->take(capture->context, layer, side, pass_side_scratch(&work->pass, work->host_vectors, side),
                       pass_side_scratch(&work->pass, work->host_gradients, side), gradient_scale);
+        spot_meter_side(&work->spot_meter, capture->spots, layer, side,
+                        pass_side_scratch(&work->pass, work->host_vectors, side), &work->gradients.attention,
+                        gradient_scale);
     }
 }
 

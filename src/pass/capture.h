@@ -5,6 +5,7 @@
 #include "cache/arm.h"
 #include "pass/forward.h"
 #include "pass/meter.h"
+#include "pass/spot_meter.h"
 
 typedef struct {
     uint64_t key; // of the window's random signs
@@ -15,6 +16,8 @@ typedef struct {
     // Gets host matrices [position, side_width]; a gradient is through the far reads, times `gradient_scale`.
     void (*take)(void *context, int layer, Side side, Matrix vectors, Matrix gradients, double gradient_scale);
     void *context;
+    const Shortlist *shortlist;
+    Spot *spots; // [cell], to fill; they start as zeros
 } Capture;
 
 // Of the device, if each layer's activations are computed again.

@@ -67,7 +67,7 @@ DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
 }
 
 void storage_round_queries(Attention *call, Pass *pass, DeviceArm arm) {
-    if (!arm.query_formats)
+    if (!arm.query_formats || arm_is_exact(arm.arm, pass->layer, SIDE_KEYS))
         return;
     Matrix rounded = matrix_rows(pass->rounded_queries, 0, call->queries.rows);
     for (int64_t first = 0; first < rounded.rows; first += pass->chunk_rows) {
