@@ -55,13 +55,6 @@ Weights arena_pack(Arena *arena, const Matrix *host_parts, int part_count, Numbe
     return arena_pack_groups(arena, host_parts, part_count, type, 1);
 }
 
-Weights arena_transpose(Arena *arena, const Weights *weights) {
-    Weights turned = arena->exhausted ? (Weights){0} : arena->device->ops.transpose(arena->device, weights);
-    if (!turned.is_view)
-        keep(arena, turned.data, weight_bytes(turned));
-    return turned;
-}
-
 void *arena_on_host(Arena *arena, size_t bytes) {
     void *block = g_malloc0(bytes);
     g_ptr_array_add(arena->host_blocks, block);
@@ -69,11 +62,13 @@ void *arena_on_host(Arena *arena, size_t bytes) {
 }
 
 bool arena_check(const Arena *arena, const char *purpose, GError **error) {
-    if (!arena->exhausted)
-        return true;
-    g_autofree char *size = g_format_size_full(arena->bytes, G_FORMAT_SIZE_IEC_UNITS);
-    return device_finish(arena->device, error) &&
-           fail_run(error, "%s is out of memory for %s (%s)", arena->device->name, purpose, size);
+    return !arena->exhausted || device_out_of_memory(arena->device, purpose, arena->bytes, error);
+}
+
+bool device_out_of_memory(Device *device, const char *purpose, size_t bytes, GError **error) {
+    g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+    return device_finish(device, error) &&
+           fail_run(error, "%s is out of memory for %s (%s)", device->name, purpose, size);
 }
 
 Matrix device_narrow(Device *device, Matrix buffer, Matrix wide) {

@@ -21,13 +21,15 @@ Matrix arena_matrix(Arena *arena, NumberType type, int64_t rows, int64_t cols);
 void *arena_upload(Arena *arena, const void *host, size_t bytes);
 Weights arena_pack(Arena *arena, const Matrix *host_parts, int part_count, NumberType type);
 Weights arena_pack_groups(Arena *arena, const Matrix *host_parts, int part_count, NumberType type, int groups);
-Weights arena_transpose(Arena *arena, const Weights *weights);
 
 // Zeroed host memory with the same lifetime.
 void *arena_on_host(Arena *arena, size_t bytes);
 
 // Fails if any request did. `purpose` completes "out of memory for".
 bool arena_check(const Arena *arena, const char *purpose, GError **error);
+
+// Always fails: with that message, or with the device's own failure if it has one.
+bool device_out_of_memory(Device *device, const char *purpose, size_t bytes, GError **error);
 
 // `wide` in the type of `buffer`: itself if that is its type, else converted into the buffer.
 Matrix device_narrow(Device *device, Matrix buffer, Matrix wide);

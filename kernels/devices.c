@@ -34,12 +34,6 @@ static int count_gpus(int *count) {
     return status == NO_DEVICE ? 0 : status == STUB_LIBRARY ? -1 : status ? status : get_count(count);
 }
 
-int device_gpu_count(void) {
-    int count;
-    count_gpus(&count);
-    return MAX(count, 1);
-}
-
 // A GPU whose driver is broken or missing still has its device file.
 static bool gpu_is_visible(void) {
     const char *listed = g_getenv("CUDA_VISIBLE_DEVICES");

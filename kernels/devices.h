@@ -6,6 +6,3 @@
 
 // `kind` is "auto", "cpu" or "cuda". With "auto", a GPU that is visible but cannot be used is an error.
 Device *device_open(const char *kind, int local_rank, GError **error);
-
-// The GPUs that the driver shows this process; at least 1, so that it can divide.
-int device_gpu_count(void);

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 #include "base/matrix.h"
+#include "kernels/link.h"
 #include "kernels/math/activation.h"
 #include "kernels/math/attention_matrix.h"
 #include "kernels/math/delta.h"
@@ -122,7 +123,10 @@ typedef struct {
     // The host's side may be used again as soon as these return.
     void (*upload)(Device *device, void *to, const void *host_from, size_t bytes);
     void (*download)(Device *device, void *host_to, const void *from, size_t bytes);
+    // A CPU gives what was free when it was first asked, since its heap keeps what passes release.
     size_t (*free_bytes)(Device *device);
+    // As math/checksum.h defines it. It waits for the device.
+    uint64_t (*checksum)(Device *device, const uint64_t *words, int64_t count);
     // Waits for all ops. Gives the device's first failure, or NULL.
     const char *(*finish)(Device *device);
     void (*close)(Device *device);
@@ -200,7 +204,19 @@ struct Device {
     NumberType fastest_type;
     int64_t chunk_rows; // rows that row-wise ops should get at a time
     int64_t chunk_vocabulary;
+    // A second device on the same memory, through which one thread may load weights while another computes. It has
+    // `pack_groups`, `transpose`, `upload` and `finish`, and takes no memory: weights go to its `landing`, or are only
+    // described if that is NULL.
+    Device *loader;
+    void *landing;
+    char uuid[16];    // of a GPU
+    const Link *link; // NULL on a CPU
 };
+
+// A loader's `allocate`.
+static inline void *device_landing(Device *loader, __attribute__((unused)) size_t bytes) {
+    return loader->landing;
+}
 
 // The one symbol of the CUDA plug-in. It takes visible GPU number `local_rank` modulo their count, or gives NULL and
 // fills `failure`.

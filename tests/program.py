@@ -69,16 +69,22 @@ class Program:
         self.build, self.folder, self.numbers = build, folder, count()
         self.emulated_gpu = {"KVCAL_CUDA_PLUGIN": str(build / "libkvcal-cuda-emulated.so")}
 
-    def run(self, *arguments, ranks=None, env=None, name="kvcal-mpi", prefix=()):
+    def invocation(self, arguments, ranks=None, env=None, name="kvcal-mpi", prefix=()):
         launcher = [*MPIRUN, "-np", ranks] if ranks else []
-        return subprocess.run(
-            [str(word) for word in (*prefix, *launcher, self.build / name, *arguments)],
-            cwd=self.folder,
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (env or {}),
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
+        return {
+            "args": [str(word) for word in (*prefix, *launcher, self.build / name, *arguments)],
+            "cwd": self.folder,
+            "env": os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (env or {}),
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+        }
+
+    def run(self, *arguments, **how):
+        return subprocess.run(**self.invocation(arguments, **how), timeout=600)
+
+    def start(self, *arguments, **how):
+        return subprocess.Popen(**self.invocation(arguments, **how))
 
     def output(self, *arguments, **how):
         done = self.run(*arguments, **how)

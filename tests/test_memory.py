@@ -47,7 +47,8 @@ def test_less_memory_changes_the_plan_and_no_number(kvcal, tmp_path, settings):
         assert peak_of(result) <= memory
         np.testing.assert_equal(result.datasets, roomy.datasets)
         plans.append(plan_of(result))
-    assert {(plan["resident"], plan["arms_together"] == 5) for plan in plans} >= {(True, False), (False, False)}
+    ways = {(plan["resident"], plan["reads_ahead"]) for plan in plans if plan["arms_together"] < 5}
+    assert ways == {(True, True), (False, True), (False, False)}
     assert plans[-1]["chunk_rows"] < plans[0]["chunk_rows"]
 
 
@@ -63,8 +64,8 @@ def test_the_plan_fits_a_small_gpu(kvcal, llama):
     job = ["evaluate", "--model", llama, "--context", 300, "--scored", 200, "--spans", 1, "--device", "cuda"]
     job += ["--arms", "mm3", "--precision", "f16"]
     roomy = kvcal.job(*job, env=kvcal.emulated_gpu)
-    # The device's own buffers take 40 MiB.
-    small = kvcal.job(*job, env=kvcal.emulated_gpu | {"KVCAL_EMULATED_MIB": "50"})
+    # The device's own buffers take 48 MiB.
+    small = kvcal.job(*job, env=kvcal.emulated_gpu | {"KVCAL_EMULATED_MIB": "58"})
     assert small.json("summary")["memory_plans"]["f16"]["chunk_rows"] < 200
     np.testing.assert_equal(small.datasets, roomy.datasets)
 
@@ -107,9 +108,7 @@ def test_logits_of_2_to_the_32_values_take_no_memory(kvcal, tmp_path):
     for vocabulary in (1 << 11, 1 << 18):
         folder = tiny_models.save(tmp_path / f"model{vocabulary}", **NARROW, vocab_size=vocabulary)
         resident, result = resident_bytes(kvcal, tmp_path, folder, vocabulary, 1, scored)
-        beyond_weights.append(
-            resident - plan_of(result)["weight_bytes"] - (folder / "model.safetensors").stat().st_size
-        )
+        beyond_weights.append(resident - plan_of(result)["weight_bytes"])
     assert scored * vocabulary == 2**32
     assert abs(beyond_weights[1] - beyond_weights[0]) < 16 << 20
 

@@ -175,20 +175,12 @@ static bool score_case(Trial *trial, int number) {
     return true;
 }
 
-const OpCases forward_cases[] = {{"convert", convert_case},
-                                 {"matmul", matmul_case},
-                                 {"norm", norm_case},
-                                 {"rope", rope_case},
-                                 {"activate", activate_case},
-                                 {"quantize", quantize_case},
-                                 {"attention", attention_case},
-                                 {"attention_matrix", attention_matrix_case},
-                                 {"score", score_case},
-                                 {"head_dots", head_dots_case},
-                                 {"delta", delta_case},
-                                 {"clip", clip_case},
-                                 {"matmul_groups", matmul_groups_case},
-                                 {"route", route_case},
-                                 {"gather", gather_case},
-                                 {"add_rows", add_rows_case},
-                                 {NULL, NULL}};
+const OpCases forward_cases[] = {{"convert", convert_case},     {"matmul", matmul_case},
+                                 {"norm", norm_case},           {"rope", rope_case},
+                                 {"activate", activate_case},   {"quantize", quantize_case},
+                                 {"attention", attention_case}, {"attention_matrix", attention_matrix_case},
+                                 {"score", score_case},         {"head_dots", head_dots_case},
+                                 {"delta", delta_case},         {"clip", clip_case},
+                                 {"checksum", checksum_case},   {"matmul_groups", matmul_groups_case},
+                                 {"route", route_case},         {"gather", gather_case},
+                                 {"add_rows", add_rows_case},   {NULL, NULL}};

@@ -28,7 +28,7 @@ typedef struct {
 extern const OpCases forward_cases[], backward_cases[];
 
 Case clip_case, matmul_groups_case, route_case, route_backward_case, gather_case, add_rows_case;
-Case attention_matrix_case;
+Case attention_matrix_case, checksum_case;
 Case quantize_case, activate_case, activate_backward_case, delta_case, delta_backward_case;
 
 // Sums in f32 against sums in double.

@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/host_memory.h"
 #include "kernels/cpu/plain.h"
+#include "kernels/math/checksum.h"
 
 extern const CpuPath path_avx512_bf16, path_avx512, path_avx2, path_portable;
 
@@ -20,7 +22,7 @@ const CpuPath *const cpu_paths[] = {
 typedef struct {
     Device device;
     void *scratch;
-    size_t scratch_bytes;
+    size_t scratch_bytes, free_bytes;
     const char *failure;
 } Cpu;
 
@@ -42,12 +44,15 @@ static void copy(G_GNUC_UNUSED Device *device, void *to, const void *from, size_
     memcpy(to, from, bytes);
 }
 
-// sysconf's count of free pages leaves out the page cache, which holds the checkpoint and gives way.
-static size_t free_bytes(G_GNUC_UNUSED Device *device) {
-    g_autofree char *report = NULL;
-    const char *key = "MemAvailable:";
-    const char *line = g_file_get_contents("/proc/meminfo", &report, NULL, NULL) ? strstr(report, key) : NULL;
-    return (line ? strtoull(line + strlen(key), NULL, 10) << 10 : 0) + mallinfo2().fordblks;
+static size_t free_bytes(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    if (!cpu->free_bytes)
+        cpu->free_bytes = host_memory_available("/");
+    return cpu->free_bytes;
+}
+
+static uint64_t checksum(G_GNUC_UNUSED Device *device, const uint64_t *words, int64_t count) {
+    return checksum_words(words, count, 0, 1);
 }
 
 static const char *finish(Device *device) {
@@ -56,6 +61,7 @@ static const char *finish(Device *device) {
 
 static void close_cpu(Device *device) {
     free(((Cpu *)device)->scratch);
+    g_free(device->loader);
     g_free(device);
 }
 
@@ -78,6 +84,7 @@ Device *cpu_open(const CpuPath *path) {
                                .upload = copy,
                                .download = copy,
                                .free_bytes = free_bytes,
+                               .checksum = checksum,
                                .finish = finish,
                                .close = close_cpu},
                        .fastest_type = TYPE_F32,
@@ -87,6 +94,8 @@ Device *cpu_open(const CpuPath *path) {
     plain_install(&device->ops);
     if (path)
         path->install(device);
+    device->loader = g_memdup2(device, sizeof(Cpu));
+    device->loader->ops.allocate = device_landing;
     return device;
 }
 

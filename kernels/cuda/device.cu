@@ -1,4 +1,4 @@
-// Opens a GPU, and owns its one stream.
+// Opens a GPU, and owns its two streams: one that computes, and its loader's.
 #include <cstdio>
 #include <cstdlib>
 
@@ -27,8 +27,11 @@ Gpu &gpu_enter(Device *device) {
 // Also takes a GPU that is half open.
 void gpu_close(Device *device) {
     Gpu &gpu = *static_cast<Gpu *>(device);
+    if (gpu.loader)
+        gpu_close(gpu.loader);
     if (gpu.stream) {
         gpu_finish(device);
+        gpu_leave_peers(gpu);
         for (const auto &entry : gpu.plans)
             matmul_plan_destroy(entry.second);
         if (gpu.blas)
@@ -54,6 +57,8 @@ static bool choose_gpu(Gpu &gpu, int local_rank) {
     if (!CHECKED(gpu, cudaGetDeviceProperties, &properties, gpu.index))
         return false;
     snprintf(gpu.name, sizeof gpu.name, "cuda (%.100s)", properties.name);
+    static_assert(sizeof gpu.uuid == sizeof properties.uuid);
+    memcpy(gpu.uuid, &properties.uuid, sizeof gpu.uuid);
     const char *wanted = getenv("KVCAL_CUDA_WGMMA");
     gpu.uses_wgmma = properties.major == 9 && wanted && strcmp(wanted, "1") == 0;
     if (properties.major < 8)
@@ -67,19 +72,33 @@ static bool open_stage(Gpu &gpu, Stage &stage) {
            CHECKED(gpu, cudaEventCreateWithFlags, &stage.sent, cudaEventDisableTiming);
 }
 
+static bool open_stream(Gpu &gpu) {
+    return CHECKED(gpu, cudaStreamCreateWithFlags, &gpu.stream, cudaStreamNonBlocking) &&
+           CHECKED(gpu, cudaMalloc, &gpu.scratch, STAGE_BYTES) && open_stage(gpu, gpu.filling) &&
+           open_stage(gpu, gpu.sending);
+}
+
+static bool open_loader(Gpu &gpu) {
+    Gpu &loader = *new Gpu();
+    loader.ops = gpu_ops;
+    loader.ops.allocate = device_landing;
+    loader.index = gpu.index;
+    gpu.loader = &loader;
+    return gpu_require(gpu, open_stream(loader), "the loader", loader.failure);
+}
+
 extern "C" CudaOpen kvcal_cuda_open;
 
 Device *kvcal_cuda_open(int local_rank, char *failure, size_t failure_size) {
     Gpu &gpu = *new Gpu();
     gpu.ops = gpu_ops;
+    gpu.link = &gpu_link;
     gpu.is_gpu = true;
     gpu.fastest_type = TYPE_F16;
     gpu.chunk_rows = 4096;
     gpu.chunk_vocabulary = 8192; // few enough that the score kernel's second pass finds its rows in the cache
-    if (choose_gpu(gpu, local_rank) && CHECKED(gpu, cudaStreamCreateWithFlags, &gpu.stream, cudaStreamNonBlocking) &&
-        CHECKED(gpu, cublasLtCreate, &gpu.blas) && CHECKED(gpu, cudaMalloc, &gpu.workspace, WORKSPACE_BYTES) &&
-        CHECKED(gpu, cudaMalloc, &gpu.scratch, STAGE_BYTES) && open_stage(gpu, gpu.filling) &&
-        open_stage(gpu, gpu.sending))
+    if (choose_gpu(gpu, local_rank) && open_stream(gpu) && CHECKED(gpu, cublasLtCreate, &gpu.blas) &&
+        CHECKED(gpu, cudaMalloc, &gpu.workspace, WORKSPACE_BYTES) && open_loader(gpu))
         return &gpu;
     snprintf(failure, failure_size, "%s", gpu.failure);
     gpu_close(&gpu);

@@ -4,11 +4,13 @@
 #include "kernels/ops.h"
 
 extern const Ops gpu_ops;
+extern const Link gpu_link;
 
 void *gpu_allocate(Device *device, size_t bytes);
 void gpu_release(Device *device, void *memory);
 void gpu_download(Device *device, void *host_to, const void *from, size_t bytes);
 size_t gpu_free_bytes(Device *device);
+uint64_t gpu_checksum(Device *device, const uint64_t *words, int64_t count);
 const char *gpu_finish(Device *device);
 void gpu_close(Device *device);
 void gpu_upload(Device *device, void *to, const void *host_from, size_t bytes);

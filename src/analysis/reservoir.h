@@ -7,6 +7,9 @@
 
 #include "base/matrix.h"
 
+// A table has two matrices of head size squared, so a sample's rows grow with the head size.
+enum { SAMPLE_ROWS_PER_VALUE = 32 };
+
 typedef struct {
     double priority, weight;
     int32_t window, position;

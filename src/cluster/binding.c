@@ -3,27 +3,20 @@
 #include <omp.h>
 #include <sched.h>
 
+#include "base/host_memory.h"
 #include "base/log.h"
 #include "cache/plugin.h"
 #include "cluster/cluster.h"
+#include "cluster/node.h"
+#include "cluster/transfer.h"
 #include "cluster/waiting.h"
 #include "kernels/devices.h"
 
 typedef struct {
     cpu_set_t cores;
     char device[sizeof((Device *)0)->name];
-    guint visible_gpus; // a hash: ranks that see different GPUs do not share one
     int threads;
 } Seat;
-
-static Seat *gather_seats(const Seat *own, MPI_Comm ranks, int *count) {
-    MPI_Comm_size(ranks, count);
-    Seat *seats = g_new0(Seat, *count);
-    MPI_Request request;
-    MPI_Iallgather(own, sizeof *own, MPI_BYTE, seats, sizeof *own, MPI_BYTE, ranks, &request);
-    wait_asleep(&request);
-    return seats;
-}
 
 static int share_of_cores(const Seat *own, const Seat *neighbours, int count) {
     int sharers = 0;
@@ -36,52 +29,75 @@ static int share_of_cores(const Seat *own, const Seat *neighbours, int count) {
 }
 
 static bool check_and_log_seats(const Seat *own, bool is_gpu, GError **error) {
-    int count, kinds[] = {is_gpu, !is_gpu};
-    g_autofree Seat *seats = gather_seats(own, MPI_COMM_WORLD, &count);
-    for (int rank = 0; rank < count; rank++)
+    int kinds[] = {is_gpu, !is_gpu};
+    g_autofree Seat *seats = gather_among(own, sizeof *own, MPI_COMM_WORLD);
+    for (int rank = 0; rank < cluster_size(); rank++)
         log_detail("rank %d: %s, %d threads", rank, seats[rank].device, seats[rank].threads);
     reduce_everywhere(kinds, 2, MPI_MAX);
     return !(kinds[0] && kinds[1]) ||
            fail_input(error, "some ranks see a GPU and some do not; give each rank one, or pass --device cpu");
 }
 
+// Ranks on CPUs are taken to share one device for each node.
+static int count_device_sharers(const Device *device) {
+    g_autofree char *uuids = node_gather(device->uuid, sizeof device->uuid);
+    int sharers = 0;
+    for (int rank = 0; rank < node_size(); rank++)
+        sharers += memcmp(uuids + rank * sizeof device->uuid, device->uuid, sizeof device->uuid) == 0;
+    return sharers;
+}
+
+static bool can_share_weights(const Device *device) {
+    if (device->is_gpu || node_size() == 1)
+        return false;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GBytes) trial = node_share_memory(1, &cause);
+    if (!trial)
+        log_say("Each rank keeps its own weights, since %s.", cause->message);
+    return trial != NULL;
+}
+
+static void share_memory(Binding *binding) {
+    Device *device = binding->device;
+    int sharers = count_device_sharers(device), most_sharers = sharers;
+    reduce_everywhere(&most_sharers, 1, MPI_MAX);
+    transfer_open(device, most_sharers == 1);
+    binding->shares_weights = can_share_weights(device);
+    int least[] = {(int)((device->ops.free_bytes(device) / MAX(sharers, 1)) >> 20),
+                   (int)((host_memory_available("/") / node_size()) >> 20), binding->shares_weights ? node_size() : 1};
+    reduce_everywhere(least, G_N_ELEMENTS(least), MPI_MIN);
+    binding->memory = (size_t)least[0] << 20;
+    binding->host_memory = (size_t)least[1] << 20;
+    binding->weight_sharers = least[2];
+}
+
 bool binding_open(Binding *binding, const char *device, int threads, GError **error) {
-    const char *visible = g_getenv("CUDA_VISIBLE_DEVICES");
-    Seat own = {.visible_gpus = g_str_hash(visible ? visible : "")};
+    Seat own = {0};
     sched_getaffinity(0, sizeof own.cores, &own.cores);
-    MPI_Comm node;
-    int local_rank, local_count;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-    MPI_Comm_rank(node, &local_rank);
-    g_autofree Seat *neighbours = gather_seats(&own, node, &local_count);
-    MPI_Comm_free(&node);
+    node_join();
+    g_autofree Seat *neighbours = node_gather(&own, sizeof own);
 
     // With binding on, OpenMP has pinned this thread to one core already, and only it knows the rest.
     bool openmp_decides = g_getenv("OMP_NUM_THREADS") || omp_get_proc_bind() != omp_proc_bind_false;
     own.threads = threads          ? threads
                   : openmp_decides ? omp_get_max_threads()
-                                   : share_of_cores(&own, neighbours, local_count);
+                                   : share_of_cores(&own, neighbours, node_size());
     omp_set_num_threads(own.threads);
 
-    *binding = (Binding){.device = device_open(device, local_rank, error), .threads = own.threads};
+    *binding = (Binding){.device = device_open(device, node_rank(), error), .threads = own.threads};
     if (!cluster_agree(binding->device && plugin_check_device(binding->device->is_gpu, error), error) ||
         !binding->device)
         return false;
-    int sharers = binding->device->is_gpu ? 0 : local_count;
-    if (binding->device->is_gpu) {
-        for (int i = 0; i < local_count; i++)
-            sharers += neighbours[i].visible_gpus == own.visible_gpus;
-        sharers = (int)divide_up(sharers, device_gpu_count());
-    }
-    // The least of all ranks, so that they plan alike.
-    int mebibytes = (int)((binding->device->ops.free_bytes(binding->device) / MAX(sharers, 1)) >> 20);
-    reduce_everywhere(&mebibytes, 1, MPI_MIN);
-    binding->memory = (size_t)mebibytes << 20;
     g_strlcpy(own.device, binding->device->name, sizeof own.device);
-    return check_and_log_seats(&own, binding->device->is_gpu, error);
+    if (!check_and_log_seats(&own, binding->device->is_gpu, error))
+        return false;
+    share_memory(binding);
+    return true;
 }
 
 void binding_clear(Binding *binding) {
+    transfer_close();
+    node_leave();
     if (binding->device)
         binding->device->ops.close(binding->device);
     binding->device = NULL;

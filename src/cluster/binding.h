@@ -7,7 +7,10 @@
 typedef struct {
     Device *device;
     int threads;
-    size_t memory; // this rank's share of the device's free bytes
+    bool shares_weights; // this node's CPU ranks can hold one copy of them
+    // These are the least of all ranks, so that they plan alike.
+    size_t memory, host_memory; // a rank's share of what is free on its device and its node
+    int weight_sharers;
 } Binding;
 
 // Collective. `device` is "auto", "cpu" or "cuda"; `threads` is 0 for the rank's share of the cores.

@@ -102,21 +102,6 @@ void cluster_share_array(GArray *array) {
     cluster_share(array->data, (size_t)length * g_array_get_element_size(array));
 }
 
-GBytes *cluster_gather(const void *bytes, size_t own_size, int root) {
-    g_autofree int *sizes = g_new0(int, size), *starts = g_new0(int, size + 1);
-    sizes[rank] = (int)own_size;
-    reduce_everywhere(sizes, size, MPI_MAX);
-    for (int i = 0; i < size; i++)
-        if (__builtin_add_overflow(starts[i], sizes[i], &starts[i + 1]))
-            cluster_abort("one cell's samples from all ranks exceed 2 GiB; use fewer ranks");
-    size_t total = rank == root ? starts[size] : 0;
-    void *all = g_malloc(total);
-    MPI_Request request;
-    MPI_Igatherv(bytes, sizes[rank], MPI_BYTE, all, sizes, starts, MPI_BYTE, root, MPI_COMM_WORLD, &request);
-    wait_asleep(&request);
-    return g_bytes_new_take(all, total);
-}
-
 // Both sleep until the other is ready. After that they spin, as a transfer needs both to be awake.
 static void send_pieces(const GPtrArray *pieces) {
     int count = pieces ? (int)pieces->len : 0;

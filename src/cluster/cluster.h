@@ -27,9 +27,6 @@ void cluster_share_array(GArray *array);
 
 void cluster_share_from(int root, void *bytes, size_t count);
 
-// On rank `root`, all ranks' bytes one after another; elsewhere nothing.
-GBytes *cluster_gather(const void *bytes, size_t size, int root);
-
 // Moves an array of GByteArray, or NULL, from rank `from` to rank 0. Only those two wait; all others get NULL, as does
 // `from` unless it is rank 0.
 GPtrArray *cluster_hand_in(GPtrArray *pieces, int from);

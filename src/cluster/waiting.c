@@ -30,3 +30,13 @@ void reduce_everywhere(int *values, int count, MPI_Op op) {
     MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_INT, op, MPI_COMM_WORLD, &request);
     wait_asleep(&request);
 }
+
+void *gather_among(const void *own, int size, MPI_Comm ranks) {
+    int count;
+    MPI_Comm_size(ranks, &count);
+    void *all = g_malloc0_n(count, size);
+    MPI_Request request;
+    MPI_Iallgather(own, size, MPI_BYTE, all, size, MPI_BYTE, ranks, &request);
+    wait_asleep(&request);
+    return all;
+}

@@ -1,6 +1,7 @@
 #include "commands/memory_plan.h"
 
 #include "base/log.h"
+#include "commands/host_plan.h"
 #include "commands/precision.h"
 #include "pass/memory.h"
 
@@ -41,37 +42,62 @@ static bool refuse(const Run *run, const Engine *engine, MemoryPlan plan, const 
                       type_name(engine->type), weights, activations, memory, engine->device->name, cure);
 }
 
-static void announce(const Run *run, const Engine *engine, MemoryPlan plan) {
+static bool refuse_on_host(const Run *run, HostPlan host, GError **error) {
+    g_autofree char *all = size_text(host.all), *samples = size_text(host.samples), *inputs = size_text(host.inputs),
+                    *memory = size_text(run->binding.host_memory);
+    g_autofree char *parts = g_strdup_printf(" (%s of samples, %s of layer inputs)", samples, inputs);
+    return fail_input(error,
+                      "beside weights and activations, a rank needs %s of host memory%s and has %s; give the job more "
+                      "or a node fewer ranks%s",
+                      all, host.samples ? parts : "", memory, host.inputs ? ", or pass --scratch" : "");
+}
+
+static void announce(const Run *run, const Engine *engine, MemoryPlan plan, HostPlan host) {
     g_autofree char *weights = size_text(plan.weight_bytes), *activations = size_text(plan.activation_bytes),
-                    *memory = size_text(engine->memory);
+                    *memory = size_text(engine->memory), *on_host = size_text(host.all);
     g_autofree char *arms = g_strdup_printf("%d of %u arms together, ", plan.arms_together, run->arms->len);
-    log_say("Memory plan in %s, of %s a rank: %s of weights (%s), %s of activations (%schunks of %d rows).",
-            type_name(engine->type), memory, weights, engine->is_resident ? "all" : "one layer at a time", activations,
-            run->is_one_pass ? "" : arms, (int)engine->chunk_rows);
+    g_autofree char *all = g_strdup_printf(engine->sharers > 1 ? "all, shared by %d ranks" : "all", engine->sharers);
+    const char *kept[] = {all, "one layer while the next is read", "one layer at a time"};
+    log_say("Memory plan in %s, of %s a rank: %s of weights (%s), %s of activations (%schunks of %d rows); %s more on "
+            "the host.",
+            type_name(engine->type), memory, weights, kept[engine->keeping], activations, run->is_one_pass ? "" : arms,
+            (int)engine->chunk_rows, on_host);
+}
+
+// A CPU's weights and activations get what the rest leaves of the host's memory.
+static bool fit(MemoryPlan *plan, HostPlan *host, const Run *run, Engine *engine, const char *cure, GError **error) {
+    Workload workload = workload_of(run);
+    *host = host_plan(run, engine, workload.fit_rows);
+    if (host->all > run->binding.host_memory)
+        return refuse_on_host(run, *host, error);
+    size_t left = engine->device->is_gpu ? SIZE_MAX : run->binding.host_memory - host->all;
+    engine_set_memory(engine, MIN(engine->memory, left), run->binding.weight_sharers);
+    *plan = memory_plan(engine, &workload);
+    return plan->fits || refuse(run, engine, *plan, cure, error);
 }
 
 bool memory_plan_apply(Run *run, Engine *engine, GError **error) {
-    Workload workload = workload_of(run);
-    MemoryPlan plan = memory_plan(engine, &workload);
-    if (!plan.fits)
-        return refuse(run, engine, plan, "shorten them, or give a rank more", error);
+    MemoryPlan plan = {0};
+    HostPlan host;
+    if (!fit(&plan, &host, run, engine, "shorten them, or give a rank more", error))
+        return false;
     if (json_object_get(run->memory_plans, type_name(engine->type)))
         return true;
-    announce(run, engine, plan);
+    announce(run, engine, plan, host);
     json_object_set_new(run->memory_plans, type_name(engine->type),
-                        json_pack("{sI sI sb si sI}", "weight_bytes", (json_int_t)plan.weight_bytes, "activation_bytes",
-                                  (json_int_t)plan.activation_bytes, "resident", engine->is_resident, "arms_together",
-                                  plan.arms_together, "chunk_rows", (json_int_t)engine->chunk_rows));
+                        json_pack("{sI sI sI sb sb si sI}", "weight_bytes", (json_int_t)plan.weight_bytes,
+                                  "activation_bytes", (json_int_t)plan.activation_bytes, "host_bytes",
+                                  (json_int_t)host.all, "resident", engine_is_resident(engine), "reads_ahead",
+                                  engine->keeping != KEEP_ONE, "arms_together", plan.arms_together, "chunk_rows",
+                                  (json_int_t)engine->chunk_rows));
     return true;
 }
 
 bool memory_plan_check_f32(const Run *run, GError **error) {
     g_autoptr(Engine) engine =
         engine_open(run->binding.device, run->model, TYPE_F32, run->binding.memory, run->needs_backward);
-    Workload workload = workload_of(run);
-    MemoryPlan plan = memory_plan(engine, &workload);
     g_autofree char *cure = g_strdup_printf("--precision auto needs f32 for arms near the rounding floor, so shorten "
                                             "them, give a rank more, or pass --precision %s",
                                             type_name(run->engine->type));
-    return plan.fits || refuse(run, engine, plan, cure, error);
+    return fit(&(MemoryPlan){0}, &(HostPlan){0}, run, engine, cure, error);
 }

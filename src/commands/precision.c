@@ -3,8 +3,10 @@
 #include "base/log.h"
 #include "cluster/cluster.h"
 #include "cluster/tasks.h"
+#include "cluster/transfer.h"
 #include "commands/memory_plan.h"
 #include "commands/not_finite.h"
+#include "commands/weight_sharing.h"
 #include "kernels/check/check.h"
 #include "pass/probes.h"
 
@@ -30,6 +32,8 @@ static bool check_needed_ops(const Run *run, NumberType type, GError **error) {
         g_strv_builder_add_many(unused, "delta", "delta_backward", NULL);
     if (!config_has_experts(config))
         g_strv_builder_add_many(unused, "matmul_groups", "route", "route_backward", NULL);
+    if (!transfer_uses_nccl())
+        g_strv_builder_add(unused, "checksum");
     if (!run->is_one_pass)
         g_strv_builder_add(unused, "attention_matrix");
     g_auto(GStrv) names = g_strv_builder_end(unused);
@@ -42,7 +46,8 @@ bool precision_use(Run *run, NumberType type, GError **error) {
     engine_close(run->engine);
     run->engine = engine_open(run->binding.device, run->model, type, run->binding.memory, run->needs_backward);
     run->engine->report = tasks_report;
-    return cluster_agree(memory_plan_apply(run, run->engine, error) && check_needed_ops(run, type, error), error);
+    return cluster_agree(memory_plan_apply(run, run->engine, error) && check_needed_ops(run, type, error), error) &&
+           weight_sharing_start(run->engine, &run->binding, error);
 }
 
 Window precision_probe(const Run *run) {

@@ -4,14 +4,12 @@
 #include "base/random.h"
 #include "cluster/cluster.h"
 #include "cluster/tasks.h"
+#include "cluster/transfer.h"
 #include "commands/precision.h"
 #include "commands/sweeps.h"
 #include "kernels/devices.h"
 #include "output/sweep_results.h"
 #include "pass/capture.h"
-
-// A table has two matrices of head size squared, so a sample's rows grow with the head size.
-enum { SAMPLE_ROWS_PER_VALUE = 32 };
 
 typedef struct {
     Run *run;
@@ -89,7 +87,7 @@ static void exchange(Work *work) {
     for (int cell = 0; cell < cell_count(work->sweep->config) && cluster_size() > 1; cell++) {
         Reservoir *own = &work->reservoirs[cell];
         bool owns = owner_of(cell) == cluster_rank();
-        g_autoptr(GBytes) others = cluster_gather(own->records, owns ? 0 : reservoir_bytes(own), owner_of(cell));
+        g_autoptr(GBytes) others = transfer_gather(own->records, owns ? 0 : reservoir_bytes(own), owner_of(cell));
         reservoir_merge(own, g_bytes_get_data(others, NULL), g_bytes_get_size(others));
         if (!owns)
             reservoir_clear(own);
@@ -180,7 +178,7 @@ static void save_samples(Work *work, Results *results) {
         for (int rank = 0; rank < cluster_size(); rank++) {
             bool sends = owner_of(cell) == cluster_rank() && rank != cluster_rank();
             g_autoptr(GBytes) records =
-                cluster_gather(reservoir->records, sends ? reservoir_bytes(reservoir) : 0, rank);
+                transfer_gather(reservoir->records, sends ? reservoir_bytes(reservoir) : 0, rank);
             reservoir_merge(reservoir, g_bytes_get_data(records, NULL), g_bytes_get_size(records));
         }
         g_array_append_vals(samples, (CellSample[]){reservoir_sample(reservoir)}, 1);

@@ -1,6 +1,7 @@
 #include "model/checkpoint.h"
 
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -243,6 +244,27 @@ bool checkpoint_bytes(const Checkpoint *checkpoint, const uint8_t **bytes, const
         return false;
     *bytes = (const uint8_t *)data;
     return true;
+}
+
+void checkpoint_let_go(const Checkpoint *checkpoint, const void *data, size_t bytes) {
+    enum { REACH = 2 << 20 }; // a fault also maps neighbouring pages, within an aligned stretch of at most so much
+    uintptr_t start = (uintptr_t)data;
+    for (guint i = 0; bytes && i < checkpoint->shards->len; i++) {
+        size_t size;
+        char *file = (char *)g_bytes_get_data(((const Shard *)checkpoint->shards->pdata[i])->bytes, &size);
+        size_t offset = start - (uintptr_t)file;
+        if (offset >= size)
+            continue;
+        size_t first = offset - MIN(offset, start % REACH), end = offset + (round_up(start + bytes, REACH) - start);
+        madvise(file + first, MIN(end, size) - first, MADV_DONTNEED);
+    }
+}
+
+size_t checkpoint_file_bytes(const Checkpoint *checkpoint) {
+    size_t bytes = 0;
+    for (guint i = 0; i < checkpoint->shards->len; i++)
+        bytes += g_bytes_get_size(((const Shard *)checkpoint->shards->pdata[i])->bytes);
+    return bytes;
 }
 
 const char *checkpoint_stamp(const Checkpoint *checkpoint) {

@@ -34,5 +34,10 @@ bool checkpoint_bytes(const Checkpoint *checkpoint, const uint8_t **bytes, const
 // [rows, cols], or [cols] if `rows` is 0, as a header holds it.
 json_t *checkpoint_shape(int64_t rows, int64_t cols);
 
+// Takes a tensor's pages out of this process, until they are read again. The system may keep them in its cache.
+void checkpoint_let_go(const Checkpoint *checkpoint, const void *data, size_t bytes);
+
+size_t checkpoint_file_bytes(const Checkpoint *checkpoint);
+
 // Changes when a file is written again: the names, sizes and times of the files.
 const char *checkpoint_stamp(const Checkpoint *checkpoint);

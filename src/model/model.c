@@ -150,27 +150,3 @@ void model_close(Model *model) {
     g_free(model->layers);
     g_free(model);
 }
-
-// A router stays in f32, so it counts twice.
-static int64_t bank_values(const BankTensors *bank) {
-    int64_t values = 2 * product_values(&bank->router);
-    for (int expert = 0; expert < bank->count; expert++)
-        values += product_values(&bank->in[expert]) + product_values(&bank->out[expert]);
-    return values;
-}
-
-ProductValues model_product_values(const Model *model) {
-    ProductValues values = {.all = model->head.rows * model->head.cols};
-    values.largest_part = values.all;
-    for (const LayerTensors *layer = model->layers; layer < model->layers + model->config.layers; layer++) {
-        int64_t own =
-            product_values(&layer->cross.in) + product_values(&layer->cross_keys) + product_values(&layer->cross.out);
-        own += product_values(&layer->query_up) + product_values(&layer->expansion);
-        for (Branch branch = 0; branch < BRANCH_COUNT; branch++)
-            own += product_values(&layer->branches[branch].in) + product_values(&layer->branches[branch].out);
-        for (Bank bank = 0; bank < BANK_COUNT; bank++)
-            own += bank_values(&layer->banks[bank]);
-        values = (ProductValues){values.all + own, MAX(values.largest_part, own)};
-    }
-    return values;
-}

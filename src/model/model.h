@@ -51,10 +51,3 @@ typedef struct {
 Model *model_open(const char *folder, const ModelConfig *config, GError **error);
 void model_close(Model *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Model, model_close)
-
-// In the matrices that a pass multiplies by. A part is a layer or the head.
-typedef struct {
-    int64_t all, largest_part;
-} ProductValues;
-
-ProductValues model_product_values(const Model *model);

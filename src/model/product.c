@@ -26,9 +26,13 @@ static Matrix transposed(Stack *stack, Matrix in) {
     return out;
 }
 
+static WeightStorage storage_of(const Module *module, WeightStorage storage) {
+    return module->is_never_rounded ? STORAGE_NATIVE : storage;
+}
+
 static Matrix read_weights(Stack *stack, const Module *module, WeightStorage storage, NumberType type) {
     Matrix in = module->is_transposed ? transposed(stack, module->weights) : module->weights, out = in;
-    storage = module->is_never_rounded ? STORAGE_NATIVE : storage;
+    storage = storage_of(module, storage);
     if (!module->fp8.codes && storage == STORAGE_NATIVE)
         return in;
     if (module->fp8.codes)
@@ -68,11 +72,10 @@ static void stack_product(Stack *stack, const Product *product, WeightStorage st
         append(stack->biases, matrix_cols(g_array_index(stack->biases, Matrix, 0), 0, 1));
 }
 
-Stack product_read(const Product *products, int count, WeightStorage storage, NumberType type) {
+Stack product_read(const Product *product, WeightStorage storage, NumberType type) {
     Stack stack = {g_array_new(FALSE, FALSE, sizeof(Matrix)), g_array_new(FALSE, FALSE, sizeof(Matrix)),
                    g_ptr_array_new_with_free_func(g_free)};
-    for (int i = 0; i < count; i++)
-        stack_product(&stack, &products[i], storage, type);
+    stack_product(&stack, product, storage, type);
     return stack;
 }
 
@@ -82,9 +85,29 @@ void stack_clear(Stack *stack) {
     g_clear_pointer(&stack->decoded, g_ptr_array_unref);
 }
 
-int64_t product_values(const Product *product) {
-    int64_t values = 0;
-    for (int i = 0; i < product->count; i++)
-        values += product->modules[i].weights.rows * product->modules[i].weights.cols;
-    return values;
+static size_t stored_bytes(const Module *module) {
+    return module->fp8.codes ? (size_t)(module->weights.rows * module->weights.cols) : matrix_bytes(module->weights);
+}
+
+ProductShape product_shape(const Product *product, WeightStorage storage) {
+    ProductShape shape = {.has_bias = product->modules[0].bias.data != NULL};
+    for (const Module *module = product->modules; module < product->modules + product->count; module++) {
+        Matrix weights = module->weights;
+        bool is_decoded = module->fp8.codes || storage_of(module, storage) != STORAGE_NATIVE;
+        shape.outputs += module->is_transposed ? weights.cols : weights.rows;
+        shape.inputs = module->is_transposed ? weights.rows : weights.cols;
+        shape.staging_bytes += stored_bytes(module) * (module->is_transposed ? 2 : 1) +
+                               (is_decoded ? weights.rows * weights.cols * sizeof(float) : 0);
+    }
+    shape.outputs = round_up(shape.outputs, 8);
+    return shape;
+}
+
+void product_let_go(const Product *product, const Checkpoint *checkpoint) {
+    for (const Module *module = product->modules; module < product->modules + product->count; module++) {
+        checkpoint_let_go(checkpoint, module->fp8.codes ? module->fp8.codes : module->weights.data,
+                          stored_bytes(module));
+        checkpoint_let_go(checkpoint, module->fp8.scales.data, matrix_bytes(module->fp8.scales));
+        checkpoint_let_go(checkpoint, module->bias.data, matrix_bytes(module->bias));
+    }
 }

@@ -34,9 +34,19 @@ typedef struct {
     GPtrArray *decoded;       // the memory of those that are not the checkpoint's
 } Stack;
 
-// `count` products, one after another. `type` is what the caller will round the weights to.
-Stack product_read(const Product *products, int count, WeightStorage storage, NumberType type);
+// `type` is what the caller will round the weights to.
+Stack product_read(const Product *product, WeightStorage storage, NumberType type);
 void stack_clear(Stack *stack);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stack, stack_clear)
 
-int64_t product_values(const Product *product);
+// Of what product_read gives, without reading it.
+typedef struct {
+    int64_t outputs, inputs;
+    bool has_bias;
+    size_t staging_bytes; // of host memory, at most: the checkpoint's pages, and what is decoded
+} ProductShape;
+
+ProductShape product_shape(const Product *product, WeightStorage storage);
+
+// Calls checkpoint_let_go on its tensors.
+void product_let_go(const Product *product, const Checkpoint *checkpoint);

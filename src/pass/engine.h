@@ -1,4 +1,4 @@
-// A model on a device, in one type of operands. Weights are loaded when they are first asked for.
+// A model on a device, in one type of operands. Weights are loaded as passes ask for them; see slots.h.
 #pragma once
 
 #include "cache/transform.h"
@@ -20,7 +20,6 @@ static inline NumberType hidden_type(NumberType operands) {
 }
 
 typedef struct {
-    Arena arena;
     int index;
     BranchWeights branches[BRANCH_COUNT];
     BankWeights banks[BANK_COUNT];
@@ -32,7 +31,6 @@ typedef struct {
 } LayerWeights;
 
 typedef struct {
-    Arena arena;
     Norm norm;
     int tile_count;
     Linear *tiles; // each for the device's chunk_vocabulary tokens; the last is padded to a multiple of 8
@@ -45,14 +43,22 @@ typedef struct {
     DeviceTable *cells; // on the host; each is uploaded when it is first needed
 } KeptTables;
 
+// The parts that are on the device at a time, from the fastest way to the smallest. With two, one is read while the
+// other computes.
+typedef enum { KEEP_ALL, KEEP_TWO, KEEP_ONE } Keeping;
+
+typedef struct Slots Slots;
+
 typedef struct {
     Device *device;
     const Model *model;
     NumberType type;
+    bool for_backward;
     size_t memory;       // that this rank may use of the device
     size_t weight_bytes; // that all weights take
-    size_t part_bytes;   // that the largest layer or the head takes
-    bool is_resident;    // or else only the layer or head last asked for stays on the device
+    int sharers;         // the ranks that would hold them in common
+    Keeping keeping;     // may change until something is loaded
+    Slots *slots;
     int64_t chunk_rows;
     bool only_counts; // its passes take no memory and must not run; their arenas say how much they would take
     LayerWeights *layers;
@@ -62,17 +68,24 @@ typedef struct {
     size_t peak_bytes;                 // weights and activations, since it was last set to 0
 } Engine;
 
-// All weights stay on the device if they fit in two thirds of `memory`.
+// It keeps as many parts as fit in two thirds of `memory`.
 Engine *engine_open(Device *device, const Model *model, NumberType type, size_t memory, bool for_backward);
 void engine_close(Engine *engine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Engine, engine_close)
 
+// Chooses again, before anything is loaded.
+void engine_set_memory(Engine *engine, size_t memory, int sharers);
+
+// Unless the engine is resident, what these give lasts until the next call of either.
 const LayerWeights *engine_layer(Engine *engine, int layer, bool backward, GError **error);
 const HeadWeights *engine_head(Engine *engine, bool backward, GError **error);
 
-static inline size_t engine_planned_weight_bytes(const Engine *engine) {
-    return engine->is_resident ? engine->weight_bytes : engine->part_bytes;
+static inline bool engine_is_resident(const Engine *engine) {
+    return engine->keeping == KEEP_ALL;
 }
+
+// This rank's share.
+size_t engine_planned_weight_bytes(const Engine *engine);
 
 // What activations may take.
 size_t engine_spare_bytes(const Engine *engine);

@@ -41,12 +41,14 @@ static MemoryPlan measure(const Engine *engine, const Workload *workload) {
 
 // Smaller chunks come last: on a GPU they alone can change a result's last bits.
 MemoryPlan memory_plan(Engine *engine, const Workload *workload) {
-    engine->is_resident &= workload->window.scored > 0; // one pass needs each layer once
+    if (workload->window.scored == 0) // one pass needs each layer once
+        engine->keeping = MAX(engine->keeping, KEEP_TWO);
     MemoryPlan plan = measure(engine, workload);
-    while (!plan.fits && (engine->is_resident || engine->chunk_rows > CHUNK_ROWS_MIN)) {
-        if (!engine->is_resident)
+    while (!plan.fits && (engine->keeping != KEEP_ONE || engine->chunk_rows > CHUNK_ROWS_MIN)) {
+        if (engine->keeping == KEEP_ONE)
             engine->chunk_rows = round_up(engine->chunk_rows / 2, CHUNK_ROWS_MIN);
-        engine->is_resident = false;
+        else
+            engine->keeping++;
         plan = measure(engine, workload);
     }
     return plan;

@@ -28,7 +28,7 @@ size_t probe_rounding_bytes(const Engine *engine, Window window) {
     g_autoptr(Engine) exact = open_exact(engine);
     g_autoptr(Arm) reference = arm_reference(&engine->model->config);
     size_t pass_bytes = forward_first_group(exact, window, (Arms){(const Arm *[]){reference}, 1}, 0).bytes;
-    return exact->part_bytes + 2 * forward_outcome_bytes(exact, window) +
+    return engine_planned_weight_bytes(exact) + 2 * forward_outcome_bytes(exact, window) +
            MAX(pass_bytes, score_bytes(engine, window, 2));
 }
 

@@ -12,7 +12,7 @@ static DeviceTable *fill_tables(DeviceTable *tables, Arena *arena, const Arm *ar
 static DeviceTable *upload_tables(Pass *pass, const Arm *arm) {
     Engine *engine = pass->engine;
     KeptTables *kept = &engine->tables;
-    bool is_first = !pass->one_head.rows, keeps = engine->is_resident && !engine->only_counts;
+    bool is_first = !pass->one_head.rows, keeps = engine_is_resident(engine) && !engine->only_counts;
     size_t bytes = cell_count(pass->config) * sizeof(DeviceTable);
     if (is_first) {
         pass->transformed = pass_new_side(pass, SIDE_VALUES, TYPE_F32);

@@ -11,9 +11,16 @@ target_compile_features(kvcal_emulator PUBLIC cxx_std_20)
 target_compile_options(kvcal_emulator PUBLIC -fno-strict-aliasing -fno-semantic-interposition ${sanitize})
 target_link_options(kvcal_emulator PUBLIC ${sanitize})
 
+add_library(nccl-emulated MODULE nccl.cpp)
+target_include_directories(nccl-emulated BEFORE PRIVATE include)
+target_compile_features(nccl-emulated PRIVATE cxx_std_20)
+
 add_library(kvcal-cuda-emulated MODULE ${kernels})
 target_include_directories(kvcal-cuda-emulated BEFORE PRIVATE include)
 target_compile_definitions(kvcal-cuda-emulated PRIVATE KVCAL_HOPPER)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/link.cu PROPERTIES
+  COMPILE_DEFINITIONS NCCL_LIBRARY="$<TARGET_FILE:nccl-emulated>")
+add_dependencies(kvcal-cuda-emulated nccl-emulated)
 target_compile_options(kvcal-cuda-emulated PRIVATE -O1 -fopenmp -Wno-psabi)
 target_link_libraries(kvcal-cuda-emulated PRIVATE kvcal_emulator)
 target_link_options(kvcal-cuda-emulated PRIVATE -fopenmp LINKER:--version-script=${PROJECT_SOURCE_DIR}/kernels/cuda/exports.map)

@@ -1,7 +1,16 @@
-// What the emulator's parts share. One host thread at a time may use it.
+// What the emulator's parts share. Host threads take turns in it.
 #pragma once
 
 #include <cuda_runtime.h>
+#include <mutex>
+
+// All that the stand-in for NCCL, which is another library, needs of the emulator.
+struct Stream {
+    virtual ~Stream() = default;
+    virtual int device() const = 0;
+    virtual bool holds(const void *start, size_t bytes) const = 0;
+    virtual cudaError_t enqueue(std::function<void()> work) = 0;
+};
 
 namespace emulator {
 
@@ -11,13 +20,15 @@ constexpr size_t SHARED_BYTES_MAX = 227 << 10, SM_86_SHARED_BYTES = 99 << 10;
 
 // runtime.cpp
 
+[[nodiscard]] std::unique_lock<std::recursive_mutex> take_turn();
+
 int64_t setting(const char *variable, int64_t otherwise);
 
 // As on a GPU, the first fault ends all work for good, and every later call reports it. In a kernel it does not return.
 void fault(const char *reason);
 cudaError_t fault_status();
 
-// Work runs as late as it may: when the host waits for it.
+// Work runs as late as it may: when the host waits for its own stream.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 void run_all_queued();
 

@@ -27,6 +27,7 @@ static size_t with_gap(size_t bytes) {
 }
 
 static bool holds(const Allocations &allocations, const void *start, size_t bytes) {
+    auto turn = take_turn();
     auto after = allocations.upper_bound((const char *)start);
     if (after == allocations.begin())
         return false;
@@ -47,6 +48,7 @@ void emulator::open_device_memory(bool open) {
 }
 
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
+    auto turn = take_turn();
     size_t offset = GAP;
     for (auto [first, size] : on_device) {
         if (offset + with_gap(bytes) <= (size_t)(first - arena))
@@ -68,6 +70,7 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
 }
 
 cudaError_t cudaFree(void *memory) {
+    auto turn = take_turn();
     auto found = on_device.find((char *)memory);
     if (found == on_device.end())
         return memory ? cudaErrorInvalidValue : cudaSuccess;
@@ -84,6 +87,7 @@ cudaError_t cudaFree(void *memory) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
+    auto turn = take_turn();
     *available = *total = capacity;
     for (auto [first, size] : on_device)
         *available -= with_gap(size);
@@ -91,6 +95,7 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
 }
 
 cudaError_t cudaMallocHost(void **memory, size_t bytes) {
+    auto turn = take_turn();
     *memory = malloc(bytes);
     if (!*memory)
         return cudaErrorMemoryAllocation;
@@ -99,6 +104,7 @@ cudaError_t cudaMallocHost(void **memory, size_t bytes) {
 }
 
 cudaError_t cudaFreeHost(void *memory) {
+    auto turn = take_turn();
     if (memory && !pinned.erase((char *)memory))
         return cudaErrorInvalidValue;
     free(memory);
@@ -106,6 +112,7 @@ cudaError_t cudaFreeHost(void *memory) {
 }
 
 static void check_array(const void *start, size_t bytes) {
+    auto turn = take_turn();
     if (start && bytes > 0 && !is_device_memory(start, bytes))
         fault("an argument does not lie within one allocation of device memory");
 }

@@ -3,25 +3,47 @@
 #include <cstdlib>
 #include <deque>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "tests/emulator/emulator.h"
 
 using namespace emulator;
 
-struct Stream {
-    int device;
+struct Queue : Stream {
+    int owner;
+    std::deque<std::function<void()>> waiting;
+    uint64_t done = 0;
+    bool was_polled = false;
+
+    explicit Queue(int owner) : owner(owner) {
+    }
+    int device() const override {
+        return owner;
+    }
+    bool holds(const void *start, size_t bytes) const override {
+        return is_device_memory(start, bytes);
+    }
+    cudaError_t enqueue(std::function<void()> work) override;
+    uint64_t given() const {
+        return done + waiting.size();
+    }
 };
 
 struct Event {
+    Queue *queue;
     uint64_t work_before;
 };
 
 static const char *first_fault;
 static thread_local int current_device;
-static std::deque<std::function<void()>> queued; // of all streams: any order that keeps each stream's is a legal one
-static uint64_t work_done;
+static std::set<Queue *> queues;
 static std::map<const void *, size_t> allowed_shared_bytes;
+
+std::unique_lock<std::recursive_mutex> emulator::take_turn() {
+    static std::recursive_mutex turn;
+    return std::unique_lock(turn);
+}
 
 int64_t emulator::setting(const char *variable, int64_t otherwise) {
     const char *value = getenv(variable);
@@ -45,6 +67,7 @@ const char *cudaGetErrorString(cudaError_t error) {
                            "invalid device ordinal",
                            "the stream belongs to another GPU than the thread's current one",
                            "no CUDA-capable device is detected",
+                           "device not ready",
                            first_fault};
     return texts[error];
 }
@@ -66,6 +89,7 @@ static bool device_exists(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     int capability = setting("KVCAL_EMULATED_SM", 86);
     snprintf(properties->name, sizeof properties->name, "emulated GPU %d", device);
+    properties->uuid = {{1, (char)device}};
     properties->major = capability / 10;
     properties->minor = capability % 10;
     return device_exists(device) ? cudaSuccess : cudaErrorInvalidDevice;
@@ -76,58 +100,80 @@ cudaError_t cudaSetDevice(int device) {
     return device_exists(device) ? cudaSuccess : cudaErrorInvalidDevice;
 }
 
-static cudaError_t run_queued_until(uint64_t count) {
-    if (work_done < count) {
+static cudaError_t run_until(Queue &queue, uint64_t count) {
+    if (queue.done < count) {
         open_device_memory(true);
-        for (; work_done < count; work_done++, queued.pop_front())
+        for (; queue.done < count; queue.done++, queue.waiting.pop_front())
             if (!first_fault)
-                queued.front()();
+                queue.waiting.front()();
         open_device_memory(false);
     }
     return fault_status();
 }
 
 void emulator::run_all_queued() {
-    run_queued_until(work_done + queued.size());
+    for (Queue *queue : queues)
+        cudaStreamSynchronize(queue);
+}
+
+cudaError_t Queue::enqueue(std::function<void()> work) {
+    constexpr size_t QUEUE_LIMIT = 1024;
+    auto turn = take_turn();
+    if (owner != current_device)
+        return cudaErrorInvalidResourceHandle;
+    if (waiting.size() == QUEUE_LIMIT)
+        run_until(*this, given());
+    waiting.push_back(std::move(work));
+    was_polled = false;
+    return fault_status();
 }
 
 cudaError_t emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
-    constexpr size_t QUEUE_LIMIT = 1024;
-    if (stream->device != current_device)
-        return cudaErrorInvalidResourceHandle;
-    if (queued.size() == QUEUE_LIMIT)
-        run_all_queued();
-    queued.push_back(std::move(work));
-    return fault_status();
+    return stream->enqueue(std::move(work));
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
-    *stream = new Stream{current_device};
+    auto turn = take_turn();
+    *stream = *queues.insert(new Queue(current_device)).first;
     return cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t) {
-    run_all_queued();
-    return fault_status();
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    auto turn = take_turn();
+    Queue &queue = *static_cast<Queue *>(stream);
+    return run_until(queue, queue.given());
+}
+
+// Work is never finished the first time that the host asks.
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    auto turn = take_turn();
+    Queue &queue = *static_cast<Queue *>(stream);
+    return queue.waiting.empty() || std::exchange(queue.was_polled, true) ? cudaStreamSynchronize(stream)
+                                                                          : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    auto turn = take_turn();
+    queues.erase(static_cast<Queue *>(stream));
     delete stream;
     return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
-    *event = new Event{0};
+    *event = new Event{nullptr, 0};
     return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t) {
-    event->work_before = work_done + queued.size();
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    auto turn = take_turn();
+    event->queue = static_cast<Queue *>(stream);
+    event->work_before = event->queue->given();
     return fault_status();
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    return run_queued_until(event->work_before);
+    auto turn = take_turn();
+    return event->queue ? run_until(*event->queue, event->work_before) : fault_status();
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -147,6 +193,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t emulator::allow_shared_bytes(const void *kernel, int bytes) {
+    auto turn = take_turn();
     if ((size_t)bytes > (setting("KVCAL_EMULATED_SM", 86) == 90 ? SHARED_BYTES_MAX : SM_86_SHARED_BYTES))
         return cudaErrorInvalidValue;
     allowed_shared_bytes[kernel] = bytes;
@@ -154,6 +201,7 @@ cudaError_t emulator::allow_shared_bytes(const void *kernel, int bytes) {
 }
 
 cudaError_t emulator::launch(const cudaLaunchConfig_t &config, const void *kernel, std::function<void()> thread) {
+    auto turn = take_turn();
     auto within = [](unsigned count, unsigned most) { return count >= 1 && count <= most; };
     dim3 grid = config.gridDim, block = config.blockDim;
     if (!within(grid.x, INT32_MAX) || !within(grid.y, 65535) || !within(grid.z, 65535) || !within(block.x, 1024))
