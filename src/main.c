@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "cache/plugin.h"
+#include "cluster/binding.h"
 #include "cluster/cluster.h"
 #include "commands/commands.h"
 #include "job/command_line.h"
@@ -38,6 +39,7 @@ static bool load_plugin(const char *path, GError **error) {
 }
 
 static bool run(char **arguments, GError **error) {
+    binding_take_idle_cores();
     // Under a launcher even a usage error needs MPI, so that it is printed once.
     if (cluster_was_launched())
         cluster_start();

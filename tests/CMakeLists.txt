@@ -29,6 +29,10 @@ kvcal_test_tool(checkpoint kvcal_model)
 kvcal_test_tool(hub kvcal_hub)
 kvcal_test_tool(tokenizer kvcal_text)
 
+# mpirun and shells load it too, so it needs no sanitizer.
+add_library(faults MODULE tools/faults.c)
+set_target_properties(faults PROPERTIES C_VISIBILITY_PRESET default COMPILE_OPTIONS "" LINK_OPTIONS "")
+
 # The program again, with AVX-512 paths that run on any CPU. Its own objects come before the library's.
 add_executable(kvcal-mpi-avx512 ${PROJECT_SOURCE_DIR}/src/main.c)
 target_link_libraries(kvcal-mpi-avx512 PRIVATE kvcal_commands)

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--mca", "pml", "ob1", "--mca", "btl", "^tcp"]
 SMALL = ["--context", 48, "--scored", 40, "--spans", 3]
@@ -64,6 +65,26 @@ class Result:
         return read_datasets(self.folder)
 
 
+def assert_same_numbers(result, expected):
+    np.testing.assert_equal(result.datasets, expected.datasets)
+    assert result.arms == expected.arms
+
+
+def assert_same_folder(result, expected):
+    """All but what tells the time or the ranks."""
+    assert sorted(os.listdir(result.folder)) == sorted(os.listdir(expected.folder))
+    np.testing.assert_equal(result.datasets, expected.datasets)
+    circumstances = dict.fromkeys(["seconds", "ranks", "memory_plans", "matrix_bytes"])
+    assert result.json("summary") | circumstances == expected.json("summary") | circumstances
+    for path in expected.folder.iterdir():
+        if path.suffix in (".npz", ".safetensors", ".gguf", ".yaml") or path.name == "plan.json":
+            assert (result.folder / path.name).read_bytes() == path.read_bytes(), path.name
+
+
+def can_unshare(kind):
+    return subprocess.run(["unshare", kind, "true"], capture_output=True).returncode == 0
+
+
 class Program:
     def __init__(self, build, folder):
         self.build, self.folder, self.numbers = build, folder, count()
@@ -85,6 +106,11 @@ class Program:
 
     def start(self, *arguments, **how):
         return subprocess.Popen(**self.invocation(arguments, **how))
+
+    def fault(self, after, signal):
+        """Settings under which each rank sends itself the signal once it has saved that many records or files."""
+        library = str(self.build / "libfaults.so")
+        return {"LD_PRELOAD": library, "FAULT_AFTER": str(after), "FAULT_SIGNAL": str(int(signal))}
 
     def output(self, *arguments, **how):
         done = self.run(*arguments, **how)

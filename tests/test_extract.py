@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 import subprocess
 import zipfile
 
@@ -12,6 +11,7 @@ import oracle
 import pytest
 import tiny_models
 import torch
+from program import can_unshare
 from test_families import MODELS, some_ids
 from test_not_finite import with_nan
 
@@ -211,7 +211,7 @@ def test_a_nan_names_its_layer_and_leaves_no_matrices(kvcal, tmp_path, name, exp
 
 @pytest.mark.release_only
 def test_a_disk_without_room_is_refused(kvcal, llama, tmp_path):
-    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+    if not can_unshare("--mount"):
         pytest.skip("a small disk needs a mount namespace")
     (tmp_path / "disk").mkdir()
     on_small_disk = {"prefix": ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none disk; "$@"', "sh"]}
@@ -230,7 +230,6 @@ def test_a_write_that_fails_midway_keeps_the_earlier_result(kvcal, llama, file):
     limit = len(before[file]) // 2 if file == "results.h5" else len(before[file]) - 100
 
     def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     command = [kvcal.build / "kvcal-mpi", *map(str, job), "--device", "cpu", "--out", folder, "--force"]

@@ -1,13 +1,11 @@
 """A result folder is repeated, printed again, and never lost."""
 
-import fcntl
 import json
 import os
-import subprocess
 
 import pytest
 import tiny_models
-from program import SMALL, SMALL_PLAN, Result
+from program import SMALL, SMALL_PLAN, Result, can_unshare
 
 
 def contents(folder):
@@ -61,17 +59,6 @@ def test_a_users_own_job_file_is_not_overwritten(kvcal, llama, tmp_path):
     assert (tmp_path / "job.yaml").read_text() == "spans: 2\n"
 
 
-def test_an_unfinished_folder_is_completed_but_not_shared(kvcal, llama):
-    job = ["evaluate", "--model", llama, *SMALL]
-    first = kvcal.job(*job)
-    arms = first.arms
-    (first.folder / "summary.json").rename(first.folder / "summary.json.partial")
-    with open(first.folder / "run.log", "a") as log:
-        fcntl.flock(log, fcntl.LOCK_EX)
-        assert "another job is writing" in kvcal.refusal(*job, "--out", first.folder)
-    assert kvcal.job(*job, out=first.folder).arms == arms
-
-
 def test_a_newer_format_is_refused_by_name(kvcal, tmp_path):
     (tmp_path / "summary.json").write_text(json.dumps({"format_version": 2}))
     assert "format version 2" in kvcal.refusal("show", tmp_path)
@@ -79,15 +66,17 @@ def test_a_newer_format_is_refused_by_name(kvcal, tmp_path):
 
 @pytest.mark.parametrize("ranks", [None, 4])
 @pytest.mark.release_only
-def test_a_full_disk_fails_and_keeps_the_earlier_result(kvcal, llama, tmp_path, ranks):
-    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+def test_a_disk_without_room_for_the_results_loses_nothing(kvcal, llama, tmp_path, ranks):
+    if not can_unshare("--mount"):
         pytest.skip("a small disk needs a mount namespace")
     earlier = kvcal.job("evaluate", "--model", llama, *SMALL).folder
     (tmp_path / "disk").mkdir()
-    script = f'mount -t tmpfs -o size=160k none disk; cp {earlier}/* disk; "$@"; code=$?; cp -r disk after; exit $code'
-    job = ["evaluate", "--model", llama, "--context", 400, "--spans", 16, "--out", "disk", "--force", "--quiet"]
-    done = kvcal.run(*job, ranks=ranks, prefix=["unshare", "-m", "sh", "-c", script, "sh"])
+    script = f'mount -t tmpfs -o size=560k none disk; cp {earlier}/* disk; "$@"; code=$?; cp -r disk after; exit $code'
+    job = ["evaluate", "--model", llama, "--context", 400, "--spans", 16, "--precision", "f32", "--force"]
+    done = kvcal.run(*job, "--out", "disk", ranks=ranks, prefix=["unshare", "-m", "sh", "-c", script, "sh"])
     assert done.returncode == 1
     assert "results.h5" in done.stderr and "KL from ref" in done.stdout
-    assert contents(earlier).items() <= contents(tmp_path / "after").items()
-    assert Result(tmp_path / "after").arms == Result(earlier).arms
+    after = tmp_path / "after"
+    assert all((after / name).read_bytes() == content for name, content in contents(earlier).items())
+    assert Result(after).arms == Result(earlier).arms
+    assert "16 of 16 from the journal" in kvcal.job(*job, out=after).stderr

@@ -9,6 +9,7 @@ TOP_DOWN = [
     "cluster",
     "analysis",
     "pass",
+    "journal",
     "library",
     "cache",
     "model",

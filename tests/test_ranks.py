@@ -1,15 +1,12 @@
+import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import tiny_models
-from program import SMALL, SMALL_MSE, SMALL_PLAN
-
-
-def assert_same_numbers(result, expected):
-    np.testing.assert_equal(result.datasets, expected.datasets)
-    assert result.arms == expected.arms
+from processes import children, cpu_seconds, records, wait_for
+from program import SMALL, SMALL_MSE, SMALL_PLAN, assert_same_numbers
 
 
 def tasks_of_ranks(result, phase):
@@ -48,6 +45,51 @@ def test_arms_keep_all_ranks_busy(kvcal, tmp_path, spans, ranks):
     assert tasks_of_ranks(result, "spans, split by arms") == [1] * ranks
     assert_same_numbers(result, kvcal.job(*job))
     assert len(result.rows) == 8 * spans and all(row["wall_s"] > 0 and row["peak_gib"] > 0 for row in result.rows)
+
+
+@pytest.mark.release_only
+def test_32_ranks_give_the_plan_of_one(kvcal, llama):
+    job = ["--model", llama, *SMALL_PLAN, "--fit-spans", 40]
+    many, one = kvcal.job(*job, ranks=32), kvcal.job(*job)
+    assert_same_numbers(many, one)
+    assert many.json("plan") == one.json("plan")
+    assert "capture: imbalance" in (many.folder / "run.log").read_text()
+
+
+CORES = len(os.sched_getaffinity(0))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "env", "expected"),
+    [
+        (None, {}, [(CORES, CORES)]),
+        (1, {}, [(CORES, CORES)]),
+        (1, {"OMPI_MCA_hwloc_base_binding_policy": "hwthread"}, [(1, 1)]),
+        (2 * CORES, {}, [(1, CORES)] * 2 * CORES),
+        (None, {"SLURM_CPUS_ON_NODE": "1"}, [(1, CORES)]),
+    ],
+)
+def test_ranks_use_the_cores_that_they_are_given(kvcal, llama, ranks, env, expected):
+    result = kvcal.job("evaluate", "--model", llama, *SMALL, ranks=ranks, env=env)
+    seats = re.findall(r"(\d+) threads on (\d+) cores", (result.folder / "run.log").read_text())
+    assert [(int(threads), int(cores)) for threads, cores in seats] == expected
+
+
+@pytest.mark.release_only
+def test_waiting_ranks_sleep(kvcal, llama, tmp_path):
+    """Rank 0 is held in its task, so the other three wait: a spinning rank would take a whole core."""
+    hold_rank_0 = 'test "$OMPI_COMM_WORLD_RANK" = 0 || unset LD_PRELOAD; exec "$0" "$@"'
+    job = ["evaluate", "--model", llama, *SMALL, "--spans", 8, "--precision", "f32", "--out", "out"]
+    launcher = kvcal.start(
+        "-c", hold_rank_0, kvcal.build / "kvcal-mpi", *job, name="/bin/sh", ranks=4, env=kvcal.fault(1, -1)
+    )
+    wait_for(lambda: len(records(tmp_path / "out")) == 1 + 7 * 3)
+    before = sum(map(cpu_seconds, children(launcher)))
+    time.sleep(2)
+    used = sum(map(cpu_seconds, children(launcher))) - before
+    launcher.terminate()
+    launcher.communicate()
+    assert used < 0.4
 
 
 def test_more_ranks_than_tasks(kvcal, llama):

@@ -82,6 +82,14 @@ void reservoir_merge(Reservoir *reservoir, const void *records, size_t bytes) {
     }
 }
 
+size_t reservoir_list_window(const Reservoir *reservoir, int window, GArray *parts) {
+    guint before = parts->len;
+    for (size_t offset = 0; offset < reservoir_bytes(reservoir); offset += record_bytes(reservoir))
+        if (((const Record *)(reservoir->records + offset))->window == window)
+            g_array_append_vals(parts, &(Part){reservoir->records + offset, record_bytes(reservoir)}, 1);
+    return (parts->len - before) * record_bytes(reservoir);
+}
+
 static int compare_places(const void *first, const void *second) {
     const Record *a = *(const Record *const *)first, *b = *(const Record *const *)second;
     return a->window != b->window ? a->window - b->window : a->position - b->position;

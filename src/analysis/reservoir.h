@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "base/matrix.h"
+#include "journal/journal.h"
 
 // A table has two matrices of head size squared, so a sample's rows grow with the head size.
 enum { SAMPLE_ROWS_PER_VALUE = 32 };
@@ -33,6 +34,10 @@ void reservoir_offer_rows(Reservoir *reservoir, Matrix vectors, Matrix gradients
 // Of `records`, as another rank takes them.
 size_t reservoir_bytes(const Reservoir *reservoir);
 void reservoir_merge(Reservoir *reservoir, const void *records, size_t bytes);
+
+// Appends a Part for each record of that window, and gives their bytes. Merged into any reservoir, they do what the
+// window's rows would, provided that the rows which displaced the others also reach it.
+size_t reservoir_list_window(const Reservoir *reservoir, int window, GArray *parts);
 
 // In the order of the text. Gradients are rescaled so that sums of their squares are unbiased for all that was offered.
 typedef struct {

@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <stdbool.h>
 
-enum { EXIT_FAILED = 1, EXIT_BAD_INPUT = 2 };
+enum { EXIT_FAILED = 1, EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
 
 void error_set(GError **error, int exit_code, const char *format, ...) G_GNUC_PRINTF(3, 4);
 

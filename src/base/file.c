@@ -5,6 +5,7 @@
 #include <math.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 static bool check_readable(const char *path, GError **error) {
     struct stat status;
@@ -36,11 +37,19 @@ GBytes *file_read(const char *path, GError **error) {
     return NULL;
 }
 
-bool file_replace(const char *path, const void *content, size_t size, GError **error) {
+static bool set_contents(const char *path, const void *content, size_t size, GFileSetContentsFlags flags,
+                         GError **error) {
     g_autoptr(GError) cause = NULL;
-    return g_file_set_contents_full(path, content, (gssize)size,
-                                    G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0666, &cause) ||
+    return g_file_set_contents_full(path, content, (gssize)size, flags | G_FILE_SET_CONTENTS_DURABLE, 0666, &cause) ||
            fail_run(error, "%s", cause->message);
+}
+
+bool file_write(const char *path, const void *content, size_t size, GError **error) {
+    return set_contents(path, content, size, G_FILE_SET_CONTENTS_NONE, error);
+}
+
+bool file_replace(const char *path, const void *content, size_t size, GError **error) {
+    return set_contents(path, content, size, G_FILE_SET_CONTENTS_CONSISTENT, error);
 }
 
 bool file_make_folder(const char *path, GError **error) {
@@ -48,9 +57,23 @@ bool file_make_folder(const char *path, GError **error) {
            fail_input(error, "cannot create the folder %s: %s", path, g_strerror(errno));
 }
 
+void file_sync_folder(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    fsync(descriptor);
+    close(descriptor);
+}
+
 double file_system_room(const char *path) {
     struct statvfs disk;
     return statvfs(path, &disk) == 0 && disk.f_blocks ? (double)disk.f_bavail * (double)disk.f_frsize : INFINITY;
+}
+
+bool file_cut_back(int descriptor, guint64 size) {
+    struct stat status;
+    return fstat(descriptor, &status) == 0 && (guint64)status.st_size >= size &&
+           ftruncate(descriptor, (off_t)size) == 0;
 }
 
 void file_start_writeback(int descriptor) {

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include "base/host_memory.h"
 #include "base/log.h"
@@ -14,9 +15,30 @@
 
 typedef struct {
     cpu_set_t cores;
-    char device[sizeof((Device *)0)->name];
+    char device[sizeof((Device *)0)->name], host[HOST_NAME_MAX + 1];
     int threads;
 } Seat;
+
+// 0 if it is not set.
+static int count_in(const char *variable) {
+    const char *text = g_getenv(variable);
+    return text ? (int)MIN(g_ascii_strtoull(text, NULL, 10), G_MAXINT) : 0;
+}
+
+void binding_take_idle_cores(void) {
+    static const char *const requests[] = {"OMPI_MCA_hwloc_base_", "OMPI_MCA_rmaps_base_mapping_policy=",
+                                           "OMPI_MCA_rmaps_rank_file_path=", "OMPI_MCA_orte_rankfile="};
+    for (char **setting = environ; *setting; setting++)
+        for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
+            if (g_str_has_prefix(*setting, requests[i]))
+                return;
+    cpu_set_t own, launchers;
+    if (count_in("OMPI_MCA_orte_bound_at_launch") && omp_get_proc_bind() == omp_proc_bind_false &&
+        sched_getaffinity(0, sizeof own, &own) == 0 &&
+        sched_getaffinity(getppid(), sizeof launchers, &launchers) == 0 &&
+        CPU_COUNT(&own) < CPU_COUNT(&launchers) / MAX(count_in("OMPI_COMM_WORLD_LOCAL_SIZE"), 1))
+        sched_setaffinity(0, sizeof launchers, &launchers);
+}
 
 static int share_of_cores(const Seat *own, const Seat *neighbours, int count) {
     int sharers = 0;
@@ -25,14 +47,17 @@ static int share_of_cores(const Seat *own, const Seat *neighbours, int count) {
         CPU_AND(&common, &own->cores, &neighbours[i].cores);
         sharers += CPU_COUNT(&common) > 0;
     }
-    return MAX(1, CPU_COUNT(&own->cores) / MAX(sharers, 1));
+    // Not every Slurm binds a job to the cores that it grants.
+    int share = CPU_COUNT(&own->cores) / MAX(sharers, 1), granted = count_in("SLURM_CPUS_ON_NODE");
+    return MAX(1, granted ? MIN(share, granted / count) : share);
 }
 
 static bool check_and_log_seats(const Seat *own, bool is_gpu, GError **error) {
     int kinds[] = {is_gpu, !is_gpu};
     g_autofree Seat *seats = gather_among(own, sizeof *own, MPI_COMM_WORLD);
     for (int rank = 0; rank < cluster_size(); rank++)
-        log_detail("rank %d: %s, %d threads", rank, seats[rank].device, seats[rank].threads);
+        log_detail("rank %d: %s, %d threads on %d cores of %s", rank, seats[rank].device, seats[rank].threads,
+                   CPU_COUNT(&seats[rank].cores), seats[rank].host);
     reduce_everywhere(kinds, 2, MPI_MAX);
     return !(kinds[0] && kinds[1]) ||
            fail_input(error, "some ranks see a GPU and some do not; give each rank one, or pass --device cpu");
@@ -74,6 +99,7 @@ static void share_memory(Binding *binding) {
 bool binding_open(Binding *binding, const char *device, int threads, GError **error) {
     Seat own = {0};
     sched_getaffinity(0, sizeof own.cores, &own.cores);
+    g_strlcpy(own.host, g_get_host_name(), sizeof own.host);
     node_join();
     g_autofree Seat *neighbours = node_gather(&own, sizeof own);
 

@@ -13,6 +13,10 @@ typedef struct {
     int weight_sharers;
 } Binding;
 
+// Before any thread starts. Undoes mpirun's default of one core a rank if that leaves cores idle. A binding that the
+// user asked for stays.
+void binding_take_idle_cores(void);
+
 // Collective. `device` is "auto", "cpu" or "cuda"; `threads` is 0 for the rank's share of the cores.
 bool binding_open(Binding *binding, const char *device, int threads, GError **error);
 void binding_clear(Binding *binding);

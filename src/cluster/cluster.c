@@ -25,6 +25,8 @@ void cluster_start(void) {
         if (own_folder)
             g_setenv("OMPI_MCA_orte_tmpdir_base", own_folder, TRUE);
     }
+    // ROMIO, where Open MPI has it: on a full disk the default MPI-IO can lose data in silence, or hang.
+    g_setenv("OMPI_MCA_io_ompio_priority", "1", FALSE);
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
     started = true;
@@ -81,6 +83,12 @@ bool cluster_agree(bool succeeded, GError **error) {
     g_clear_error(error);
     error_set(error, code, "%s", message);
     return false;
+}
+
+bool cluster_any(bool own) {
+    int any = own;
+    reduce_everywhere(&any, 1, MPI_MAX);
+    return any;
 }
 
 void cluster_share(void *bytes, size_t count) {

@@ -20,6 +20,8 @@ static inline bool cluster_leads(void) {
 // True if `succeeded` holds on all ranks. Otherwise every rank gets the error of the lowest one that failed.
 bool cluster_agree(bool succeeded, GError **error);
 
+bool cluster_any(bool own);
+
 // Rank 0's value replaces the others'. A text may be NULL.
 void cluster_share(void *bytes, size_t count);
 void cluster_share_text(char **text);

@@ -32,6 +32,10 @@ static void fit_layer(void *context, int layer) {
     }
 }
 
+static size_t scale_count(const Work *work) {
+    return (size_t)side_count(&work->run->inputs.config) * work->formats->len * SCALES_MAX;
+}
+
 static bool fit_task(void *result, G_GNUC_UNUSED int task, void *context, GError **error) {
     Work work = *(Work *)context;
     g_auto(Pass) pass = pass_start(work.run->engine, samples_batch(&work.run->inputs.sets[SET_FIT], 0, 1), false);
@@ -39,11 +43,12 @@ static bool fit_task(void *result, G_GNUC_UNUSED int task, void *context, GError
     work.pass = &pass;
     work.host_vectors = pass.now.exact[SIDE_VALUES];
     work.host_vectors.data = arena_on_host(&pass.arena, matrix_bytes(work.host_vectors));
-    return survey_layers(&pass, fit_layer, &work, error);
+    return survey_layers(&pass, fit_layer, &work, (Findings){tasks_key(), result, scale_count(&work) * sizeof(float)},
+                         error);
 }
 
 static float *fit_all(Work *work, GError **error) {
-    size_t count = (size_t)side_count(&work->run->inputs.config) * work->formats->len * SCALES_MAX;
+    size_t count = scale_count(work);
     g_autofree float *scales = tasks_run(&(Phase){"dictionaries", 1, count * sizeof *scales, fit_task, work}, error);
     for (size_t i = 0; scales && i < count; i++)
         if (!isfinite(scales[i]))

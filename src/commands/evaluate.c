@@ -37,7 +37,10 @@ static bool check_chunking(const Run *run, Results *results, GError **error) {
     int64_t chunk_rows = MIN(CHUNK_ROWS, divide_up(window.context + window.scored, CHUNKS_MIN));
     double started = clock_seconds();
     Distance distance;
-    if (!probe_chunking(&distance, run->engine, window, chunk_rows, error))
+    JournalKey key = journal_root("chunking");
+    if (!journal_read(key, &distance, sizeof distance) &&
+        (!probe_chunking(&distance, run->engine, window, chunk_rows, error) ||
+         !journal_put(key, &distance, sizeof distance, error)))
         return false;
     log_detail("chunked against one-shot logits: %.2f s", clock_seconds() - started);
     json_object_set_new(results->summary, "chunking",

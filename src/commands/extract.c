@@ -62,14 +62,17 @@ static bool walk_decoder(Extraction *extraction, LayerStack *stack, GError **err
     g_auto(Pass) pass = pass_start(run->engine, samples_batch(&run->inputs.sets[SET_SCORED], 0, 1), false);
     DeviceArm reference = storage_add_arm(&pass, run->arms->pdata[0]);
     Matrix residual = pass_new_residual(&pass);
-    if (!cluster_agree(pass_check(&pass, error), error))
+    int first;
+    if (!cluster_agree(pass_check(&pass, error), error) ||
+        !extraction_open(&first, extraction, residual, (Matrix){0}, error))
         return false;
-    pass_embed(&pass, residual);
+    if (first == 0)
+        pass_embed(&pass, residual);
     int last_router = last_number(stack->router_layers), last = MAX(last_number(stack->attention_layers), last_router);
-    Progress progress = progress_start("extract", 0, last + 1);
+    Progress progress = progress_start("extract", first, last + 1);
     double matrix_seconds = 0;
     bool sound = true;
-    for (int layer = 0; layer <= last && sound; layer++) {
+    for (int layer = first; layer <= last && sound; layer++) {
         const LayerWeights *weights = engine_layer(run->engine, layer, false, error);
         sound = cluster_agree(weights, error);
         if (!sound)
@@ -84,7 +87,8 @@ static bool walk_decoder(Extraction *extraction, LayerStack *stack, GError **err
         matrix_seconds += clock_seconds();
         if (sound && (layer < last || layer == last_router))
             block_finish(&pass, weights, reference, residual, 0);
-        sound = sound && extraction_add_router(extraction, stack, layer, pass.now.routing[BANK_ROUTED], error);
+        sound = sound && extraction_add_router(extraction, stack, layer, pass.now.routing[BANK_ROUTED], error) &&
+                extraction_end_layer(extraction, layer + 1, layer == last, error);
         progress_update(&progress, layer + 1);
     }
     progress_end(&progress);

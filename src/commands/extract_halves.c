@@ -57,8 +57,10 @@ static bool see_attention(void *context, Reading reading, int layer, Matrix quer
 static bool see_layer(void *context, Half half, int layer, const Routing *routing, GError **error) {
     Walk *walk = context;
     LayerStack *stack = stack_of(walk->extraction, half == ENCODER ? READ_IN_ENCODER : READ_IN_DECODER);
-    progress_update(&walk->progress, config_first_layer(walk->config, half) + layer + 1);
-    return !routing || extraction_add_router(walk->extraction, stack, layer, *routing, error);
+    int done = config_first_layer(walk->config, half) + layer + 1;
+    progress_update(&walk->progress, done);
+    return (!routing || extraction_add_router(walk->extraction, stack, layer, *routing, error)) &&
+           extraction_end_layer(walk->extraction, done, done == walk->progress.total, error);
 }
 
 bool extract_halves_walk(Extraction *extraction, GError **error) {
@@ -69,8 +71,12 @@ bool extract_halves_walk(Extraction *extraction, GError **error) {
     const GArray *chosen = stack_of(extraction, last)->attention_layers;
     int layers = config_first_layer(config, half_of(last)) + chosen_layer(chosen, chosen->len - 1).number + 1;
     g_auto(TwoHalves) pass = two_halves_start(run->engine, tokens->len);
-    Walk walk = {extraction, config, progress_start("extract", 0, layers)};
-    bool sound = two_halves_run(&pass, (const int32_t *)tokens->data, layers,
+    int first;
+    if (!cluster_agree(arena_check(&pass.arena, "the activations", error), error) ||
+        !extraction_open(&first, extraction, pass.residual, pass.encoded, error))
+        return false;
+    Walk walk = {extraction, config, progress_start("extract", first, layers)};
+    bool sound = two_halves_run(&pass, (const int32_t *)tokens->data, first, layers,
                                 (Watcher){cluster_agree, see_attention, see_layer, &walk}, error);
     progress_end(&walk.progress);
     return sound;

@@ -58,11 +58,46 @@ size_t extraction_device_bytes(const GArray *stacks) {
     return buffers.value_bytes + buffers.figure_bytes;
 }
 
-static bool open_files(Extraction *extraction, double file_bytes, GError **error) {
+// What the stacks have gathered, as a bookmark's first notes. The files' state follows.
+static GArray *list_tallies(const GArray *stacks) {
+    GArray *parts = g_array_new(FALSE, FALSE, sizeof(Part));
+    for (guint i = 0; i < stacks->len; i++) {
+        const LayerStack *stack = &g_array_index(stacks, LayerStack, i);
+        size_t figures = (size_t)stack->attention_layers->len * stack->heads->len * FIGURE_COUNT;
+        const Part both[] = {{stack->figures, figures * sizeof(double)},
+                             {stack->choices, sizeof(double) * stack->router_layers->len * stack->experts}};
+        g_array_append_vals(parts, both, G_N_ELEMENTS(both));
+    }
+    return parts;
+}
+
+static bool resume(Extraction *extraction, GBytes *notes) {
+    g_autoptr(GArray) tallies = list_tallies(extraction->stacks);
+    const Part *first = (const Part *)tallies->data, *end = first + tallies->len;
+    size_t offset = 0;
+    for (const Part *part = first; part < end; part++)
+        offset += part->bytes;
+    if (g_bytes_get_size(notes) < offset)
+        return false;
+    g_autoptr(GBytes) files = g_bytes_new_from_bytes(notes, offset, g_bytes_get_size(notes) - offset);
+    if (cluster_leads() &&
+        !(extraction->files = matrix_files_resume(&extraction->run->folder, extraction->stacks, files)))
+        return false;
+    const char *content = g_bytes_get_data(notes, NULL);
+    for (const Part *part = first; part < end; content += part++->bytes)
+        if (part->bytes)
+            memcpy((void *)part->data, content, part->bytes);
+    return true;
+}
+
+static bool open_files(Extraction *extraction, GError **error) {
     const Run *run = extraction->run;
+    g_clear_pointer(&extraction->files, matrix_files_close);
+    journal_drop(extraction->mark.key);
+    folder_discard(&run->folder);
     double room = file_system_room(run->folder.path);
-    g_autofree char *needed = size_text(file_bytes), *found = size_text(room);
-    if (room < file_bytes)
+    g_autofree char *needed = size_text(extraction->file_bytes), *found = size_text(room);
+    if (room < extraction->file_bytes)
         return fail_input(error,
                           "the matrices can take %s, but the disk of %s has %s free; choose another --out, or narrow "
                           "--layers, --heads or --length",
@@ -71,23 +106,57 @@ static bool open_files(Extraction *extraction, double file_bytes, GError **error
     return matrix_files_check(extraction->files, error);
 }
 
+static void clear_tallies(GArray *stacks) {
+    for (guint i = 0; i < stacks->len; i++) {
+        LayerStack *stack = &g_array_index(stacks, LayerStack, i);
+        g_free(stack->figures);
+        g_free(stack->choices);
+        stack->figures = g_new0(double, stack->attention_layers->len * stack->heads->len * FIGURE_COUNT);
+        stack->choices = g_new0(double, stack->router_layers->len * stack->experts);
+    }
+}
+
+bool extraction_open(int *layers_done, Extraction *extraction, Matrix residual, Matrix encoded, GError **error) {
+    extraction->mark = (Bookmark){journal_root("extract"), extraction->arena.device, {residual, encoded}};
+    extraction->started = clock_seconds();
+    clear_tallies(extraction->stacks);
+    g_autoptr(GBytes) notes = NULL;
+    *layers_done = (int)bookmark_load(extraction->mark, &notes).step;
+    if (!cluster_any(!*layers_done || !resume(extraction, notes))) {
+        log_say("extract: %d layers from the journal", *layers_done);
+        return true;
+    }
+    *layers_done = 0;
+    clear_tallies(extraction->stacks);
+    return cluster_agree(!cluster_leads() || open_files(extraction, error), error);
+}
+
+static bool save(const Extraction *extraction, int layers_done, GError **error) {
+    g_autoptr(GBytes) files = matrix_files_save(extraction->files, error);
+    if (!files)
+        return false;
+    g_autoptr(GArray) notes = list_tallies(extraction->stacks);
+    g_array_append_vals(notes, &(Part){g_bytes_get_data(files, NULL), g_bytes_get_size(files)}, 1);
+    return bookmark_save(extraction->mark, (Place){.step = layers_done}, (const Part *)notes->data, notes->len, error);
+}
+
+bool extraction_end_layer(Extraction *extraction, int layers_done, bool is_last, GError **error) {
+    if (!cluster_any(is_last ? journal_is_worth(extraction->started) : journal_is_due()))
+        return true;
+    return cluster_agree((!cluster_leads() || save(extraction, layers_done, error)) && journal_carry_on(error), error);
+}
+
 bool extraction_start(Extraction *extraction, Run *run, GArray *stacks, double file_bytes, GError **error) {
     Device *device = run->binding.device;
-    *extraction = (Extraction){.run = run, .stacks = stacks, .arena = arena_new(device), .not_finite = -1};
+    *extraction = (Extraction){
+        .run = run, .stacks = stacks, .file_bytes = file_bytes, .arena = arena_new(device), .not_finite = -1};
     Arena *arena = &extraction->arena;
     Buffers buffers = buffers_of(stacks);
     extraction->values = arena_allocate(arena, MAX(buffers.value_bytes, 1));
     extraction->figures = arena_allocate(arena, MAX(buffers.figure_bytes, 1));
     extraction->host_values = device->is_gpu ? arena_on_host(arena, buffers.value_bytes) : extraction->values;
     extraction->host_figures = arena_on_host(arena, buffers.figure_bytes);
-    for (guint i = 0; i < stacks->len; i++) {
-        LayerStack *stack = &g_array_index(stacks, LayerStack, i);
-        stack->figures = g_new0(double, stack->attention_layers->len * stack->heads->len * FIGURE_COUNT);
-        stack->choices = g_new0(double, stack->router_layers->len * stack->experts);
-    }
-    return cluster_agree(arena_check(arena, "a block of attention", error) &&
-                             (!cluster_leads() || open_files(extraction, file_bytes, error)),
-                         error);
+    return cluster_agree(arena_check(arena, "a block of attention", error), error);
 }
 
 void extraction_clear(Extraction *extraction) {

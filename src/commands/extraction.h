@@ -4,11 +4,14 @@
 
 #include "commands/run.h"
 #include "output/matrix_files.h"
+#include "pass/bookmark.h"
 
 typedef struct {
     Run *run;
     GArray *stacks;     // of LayerStack; borrowed
     MatrixFiles *files; // on rank 0
+    double file_bytes, started;
+    Bookmark mark;
     Arena arena;
     void *values, *host_values; // for the largest block
     float *figures, *host_figures;
@@ -22,10 +25,16 @@ double extraction_announce(const GArray *stacks, bool with_npz);
 // Not collective: what extraction_start takes of the device.
 size_t extraction_device_bytes(const GArray *stacks);
 
-// Refuses a disk with less room than `file_bytes`.
 bool extraction_start(Extraction *extraction, Run *run, GArray *stacks, double file_bytes, GError **error);
 void extraction_clear(Extraction *extraction);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Extraction, extraction_clear)
+
+// Takes up a stopped run, whose state it puts into the matrices that the pass carries from layer to layer; `encoded`
+// may have no rows. Otherwise begins the files, and refuses a disk with less room than `file_bytes`.
+bool extraction_open(int *layers_done, Extraction *extraction, Matrix residual, Matrix encoded, GError **error);
+
+// Saves, if that is due.
+bool extraction_end_layer(Extraction *extraction, int layers_done, bool is_last, GError **error);
 
 // On the device, in any types.
 typedef struct {

@@ -58,10 +58,17 @@ Window precision_probe(const Run *run) {
     return probe;
 }
 
+static bool probe_or_restore(Run *run, GError **error) {
+    JournalKey key = journal_key(journal_root("floor"), type_name(run->precision), 0);
+    double started = clock_seconds();
+    return journal_read(key, &run->floor_kl, sizeof run->floor_kl) ||
+           (probe_rounding(&run->floor_kl, run->engine, precision_probe(run), error) &&
+            (!journal_is_worth(started) || journal_put(key, &run->floor_kl, sizeof run->floor_kl, error)));
+}
+
 static bool measure_floor(Run *run, GError **error) {
     double started = clock_seconds();
-    if (!cluster_agree(!cluster_leads() || probe_rounding(&run->floor_kl, run->engine, precision_probe(run), error),
-                       error))
+    if (!cluster_agree(!cluster_leads() || probe_or_restore(run, error), error))
         return false;
     cluster_share(&run->floor_kl, sizeof run->floor_kl);
     log_detail("rounding floor of %s: %.3g, in %.2f s", type_name(run->precision), run->floor_kl,

@@ -102,7 +102,8 @@ static bool prepare(Run *run, Job job, Results *results, GError **error) {
     bool ready = cluster_leads() || (inputs_read_config(&run->inputs, run->options, error) &&
                                      job.prepare(job.context, run, results, state, error) && open_model(run, error));
     if (!cluster_agree(ready, error) ||
-        !binding_open(&run->binding, run->options->device, run->options->threads, error))
+        !binding_open(&run->binding, run->options->device, run->options->threads, error) ||
+        !folder_resume(&run->folder, run->binding.device->name, run->options->force, run->options->save_every, error))
         return false;
     if (run->options->rank_memory > 0)
         run->binding.memory = (size_t)fmin(run->options->rank_memory, 0x1p60);

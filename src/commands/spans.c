@@ -1,5 +1,6 @@
 // While there is a span for every rank, a task is a span with all its arms. The spans that are left over are dealt out
 // by arms: each rank takes its share through the layers, the references' outcomes travel, and each rank scores its own.
+// The journal has a record for each span and arm, so it does not depend on that split.
 #include "commands/spans.h"
 
 #include "base/log.h"
@@ -7,6 +8,7 @@
 #include "cluster/tasks.h"
 #include "commands/not_finite.h"
 #include "commands/precision.h"
+#include "commands/reuse.h"
 
 // Consecutive arms of one span. Where they lack the reference, it is lent to them as one more outcome before theirs.
 typedef struct {
@@ -15,11 +17,13 @@ typedef struct {
     TaskCost cost;
 } Piece;
 
-// An item of the spans x arms is numbered span * arms + arm.
+// Spans are numbered among those that are still to do, and an item of the spans x arms is span * arms + arm.
 typedef struct {
     Measurements *out;
     const Run *run;
     Arms arms;
+    JournalKey *keys; // [all spans][arm]
+    GArray *to_do;    // of int: their numbers among all
     int whole_spans, share_count;
     Arena arena;
     GArray *pieces; // of this rank's share
@@ -35,8 +39,18 @@ static size_t row_bytes(const Work *work) {
     return round_up(sizeof(Row) + work->out->scored * sizeof(TokenScore), sizeof(double));
 }
 
+static int among_all(const Work *work, int64_t span) {
+    return g_array_index(work->to_do, int, span);
+}
+
 static Window window_at(const Work *work, int span) {
-    return window_of(work->out->windows, span, work->out->scored);
+    return window_of(work->out->windows, among_all(work, span), work->out->scored);
+}
+
+static Arms arms_of_piece(const Work *work, const Piece *piece) {
+    Arms arms = work->arms;
+    arms.keys = work->keys + (size_t)among_all(work, piece->span) * arms.count;
+    return arms_slice(arms, piece->first_arm, piece->count);
 }
 
 static bool borrows(const Piece *piece) {
@@ -54,7 +68,7 @@ static bool forward_piece(Piece *piece, Arena *arena, const Work *work, GError *
     engine->peak_bytes = 0;
     piece->outcomes = arena_on_host(arena, (piece->count + borrows(piece)) * sizeof *piece->outcomes);
     bool done = forward_window(piece->outcomes + borrows(piece), arena, engine, window_at(work, piece->span),
-                               arms_slice(work->arms, piece->first_arm, piece->count), error);
+                               arms_of_piece(work, piece), error);
     add_cost(piece, engine, started);
     return done;
 }
@@ -64,8 +78,8 @@ static bool check_piece(const Piece *piece, const TokenScore *scores, const Work
     Window window = window_at(work, piece->span);
     return precision_can_retreat(work->run) ||
            (check_finite(work->run, scores, window, arms_slice(work->arms, 0, 1), error) &&
-            check_finite(work->run, scores + borrows(piece) * window.scored, window,
-                         arms_slice(work->arms, piece->first_arm, piece->count), error));
+            check_finite(work->run, scores + borrows(piece) * window.scored, window, arms_of_piece(work, piece),
+                         error));
 }
 
 static bool score_piece(char *rows, Piece *piece, const Arena *arena, const Work *work, GError **error) {
@@ -81,30 +95,38 @@ static bool score_piece(char *rows, Piece *piece, const Arena *arena, const Work
     for (int i = 0; i < piece->count; i++) {
         Row *row = (Row *)(rows + i * row_bytes(work));
         row->cost = piece->cost;
+        row->cost.seconds += piece->outcomes[i + borrows(piece)].earlier_seconds;
         memcpy(row->scores, scores + (i + borrows(piece)) * scored, scored * sizeof *scores);
+        if (!journal_put(arms_of_piece(work, piece).keys[i], row, row_bytes(work), error))
+            return false;
     }
     return true;
 }
 
+static void keep_row(const Work *work, int span_among_all, int arm_number, const Row *row) {
+    Measurement *arm = &work->out->arms[arm_number];
+    arm->costs[span_among_all] = row->cost;
+    memcpy(arm->scores + span_among_all * work->out->scored, row->scores, work->out->scored * sizeof *arm->scores);
+}
+
 static void keep_rows(const Work *work, const char *rows, int64_t first_item, int64_t end_item) {
-    for (int64_t item = first_item; item < end_item; item++, rows += row_bytes(work)) {
-        Measurement *arm = &work->out->arms[item % work->arms.count];
-        int64_t span = item / work->arms.count, scored = work->out->scored;
-        arm->costs[span] = ((const Row *)rows)->cost;
-        memcpy(arm->scores + span * scored, ((const Row *)rows)->scores, scored * sizeof *arm->scores);
-    }
+    for (int64_t item = first_item; item < end_item; item++, rows += row_bytes(work))
+        keep_row(work, among_all(work, item / work->arms.count), (int)(item % work->arms.count), (const Row *)rows);
 }
 
 static bool whole_span_task(void *result, int span, void *context, GError **error) {
     const Work *work = context;
     g_auto(Arena) arena = arena_new(work->run->binding.device);
     Piece piece = {.span = span, .count = work->arms.count};
-    return forward_piece(&piece, &arena, work, error) && score_piece(result, &piece, &arena, work, error);
+    if (!forward_piece(&piece, &arena, work, error) || !score_piece(result, &piece, &arena, work, error))
+        return false;
+    journal_drop_drafts();
+    return true;
 }
 
 static bool score_whole_spans(Work *work, const char *name, GError **error) {
-    g_autofree char *rows =
-        tasks_run(&(Phase){name, work->whole_spans, work->arms.count * row_bytes(work), whole_span_task, work}, error);
+    g_autofree char *rows = tasks_run_unsaved(
+        &(Phase){name, work->whole_spans, work->arms.count * row_bytes(work), whole_span_task, work}, error);
     if (rows)
         keep_rows(work, rows, 0, (int64_t)work->whole_spans * work->arms.count);
     return rows != NULL;
@@ -113,7 +135,7 @@ static bool score_whole_spans(Work *work, const char *name, GError **error) {
 // The first item of a share. A share has no more items than there are arms, and its number is its rank's.
 static int64_t share_start(const Work *work, int share) {
     int64_t first = (int64_t)work->whole_spans * work->arms.count;
-    return first + (work->out->spans * work->arms.count - first) * share / work->share_count;
+    return first + ((int64_t)work->to_do->len * work->arms.count - first) * share / work->share_count;
 }
 
 static bool forward_share_task(G_GNUC_UNUSED void *result, int share, void *context, GError **error) {
@@ -165,34 +187,81 @@ static bool score_share_task(void *result, G_GNUC_UNUSED int share, void *contex
 static bool score_shared_spans(Work *work, const char *name, GError **error) {
     g_autofree char *forward_name = g_strconcat(name, ", split by arms", NULL);
     g_autofree char *score_name = g_strconcat(name, ", their logits", NULL);
-    g_autofree void *ran = tasks_run(&(Phase){forward_name, work->share_count, 1, forward_share_task, work}, error);
+    g_autofree void *ran =
+        tasks_run_unsaved(&(Phase){forward_name, work->share_count, 1, forward_share_task, work}, error);
     if (!ran)
         return false;
-    for (int span = work->whole_spans, lender = 0; span < work->out->spans; span++) {
+    for (int span = work->whole_spans, lender = 0; span < (int)work->to_do->len; span++) {
         while (share_start(work, lender + 1) <= (int64_t)span * work->arms.count)
             lender++;
         lend_reference(work, span, lender);
     }
     size_t bytes = work->arms.count * row_bytes(work);
-    g_autofree char *rows = tasks_run(&(Phase){score_name, work->share_count, bytes, score_share_task, work}, error);
+    g_autofree char *rows =
+        tasks_run_unsaved(&(Phase){score_name, work->share_count, bytes, score_share_task, work}, error);
+    if (rows)
+        journal_drop_drafts();
     for (int share = 0; rows && share < work->share_count; share++)
         keep_rows(work, rows + share * bytes, share_start(work, share), share_start(work, share + 1));
     return rows != NULL;
+}
+
+// By content, as the arms that a run has to measure depend on the results that lie beside it.
+static JournalKey *name_rows(const Measurements *out, NumberType type) {
+    JournalKey *keys = g_new(JournalKey, out->spans * out->count);
+    for (int arm = 0; arm < out->count; arm++) {
+        g_autofree char *hash = reuse_arm_hash(out->arms[arm].arm);
+        JournalKey key =
+            journal_key(journal_key(journal_root(hash), type_name(type), out->scored), out->arms[arm].arm->name, 0);
+        for (int span = 0; span < out->spans; span++) {
+            Window window = window_of(out->windows, span, out->scored);
+            keys[(size_t)span * out->count + arm] =
+                journal_key_of(journal_key(key, "span", span), window.tokens,
+                               window_length(window.context, window.scored) * sizeof *window.tokens);
+        }
+    }
+    return keys;
+}
+
+// Takes the spans that have all their rows in the journal, and lists the others.
+static void restore_spans(Work *work, const char *name) {
+    const Measurements *out = work->out;
+    g_autofree Row *row = g_malloc(row_bytes(work));
+    for (int span = 0; cluster_leads() && span < out->spans; span++) {
+        int arm = 0;
+        for (; arm < out->count && journal_read(work->keys[(size_t)span * out->count + arm], row, row_bytes(work));
+             arm++)
+            keep_row(work, span, arm, row);
+        if (arm < out->count)
+            g_array_append_val(work->to_do, span);
+    }
+    cluster_share_array(work->to_do);
+    if (work->to_do->len == out->spans)
+        return;
+    log_say("%s: %d of %d from the journal", name, (int)(out->spans - work->to_do->len), (int)out->spans);
+    for (const Measurement *arm = out->arms; arm < out->arms + out->count; arm++) {
+        cluster_share(arm->scores, out->spans * out->scored * sizeof *arm->scores);
+        cluster_share(arm->costs, out->spans * sizeof *arm->costs);
+    }
 }
 
 bool spans_score(Measurements *out, const Run *run, const char *name, GError **error) {
     g_autoptr(GPtrArray) arms = g_ptr_array_new();
     for (int i = 0; i < out->count; i++)
         g_ptr_array_add(arms, (Arm *)out->arms[i].arm);
-    g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
-    int left_over = (int)(out->spans % cluster_size());
+    g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece)), to_do = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autofree JournalKey *keys = name_rows(out, run->engine->type);
     Work work = {.out = out,
                  .run = run,
                  .arms = arms_in(arms),
-                 .whole_spans = (int)out->spans - left_over,
-                 .share_count = MIN(cluster_size(), left_over * out->count),
+                 .keys = keys,
+                 .to_do = to_do,
                  .arena = arena_new(run->binding.device),
                  .pieces = pieces};
+    restore_spans(&work, name);
+    int left_over = (int)to_do->len % cluster_size();
+    work.whole_spans = (int)to_do->len - left_over;
+    work.share_count = MIN(cluster_size(), left_over * out->count);
     bool done = (work.whole_spans == 0 || score_whole_spans(&work, name, error)) &&
                 (left_over == 0 || score_shared_spans(&work, name, error));
     arena_clear(&work.arena);

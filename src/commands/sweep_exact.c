@@ -30,8 +30,13 @@ static bool run_trials(void *result, int task, void *context, GError **error) {
     }
     Window window = run_mixed_window(work->run, SET_TUNING, task % work->windows);
     g_autofree TokenScore *scores = g_new0(TokenScore, arms->len * window.scored);
-    if (!score_window(scores, work->run->engine, window, arms_in(arms), error) ||
-        !check_finite(work->run, scores, window, arms_in(arms), error))
+    JournalKey keys[1 + TASK_TRIALS];
+    for (guint i = 0; i < arms->len; i++)
+        keys[i] = journal_key(tasks_key(), "trial", i);
+    Arms kept = arms_in(arms);
+    kept.keys = keys;
+    if (!score_window(scores, work->run->engine, window, kept, error) ||
+        !check_finite(work->run, scores, window, kept, error))
         return false;
     for (guint i = 1; i < arms->len; i++)
         ((double *)result)[i - 1] = figures_of(scores + i * window.scored, window.scored).mean_kl;

@@ -27,7 +27,7 @@ static GArray *group_samples(const Samples *samples) {
 static bool sweep_batch(void *result, int task, void *context, GError **error) {
     const Work *work = context;
     return meter_batch(result, work->run->engine, g_array_index(work->batches, Batch, task),
-                       (const Format *)work->sweep->formats->data, MSE_WIDTHS, error);
+                       (const Format *)work->sweep->formats->data, MSE_WIDTHS, tasks_key(), error);
 }
 
 bool sweep_by_mse(Sweep *sweep, Run *run, GError **error) {

@@ -130,6 +130,8 @@ const Option option_table[] = {
      .help = "of the device, for each rank to keep weights and activations in (default: its share of what is free)"},
     {OPTION("scratch", PATH, scratch, SCORES, "DIR", NULL), .unsaved = true,
      .help = "where a backward pass keeps layer inputs if its activations do not fit (default: host memory)"},
+    {OPTION("save-every", NUMBER, save_every, RUNS, "SECONDS", "120"), .unsaved = true,
+     .help = "how often long tasks save themselves between layers, for a stopped job to resume from"},
     {OPTION("out", PATH, out, WRITERS, "DIR", NULL), .unsaved = true,
      .help = "the result folder (default: results/COMMAND-MODEL-HASH)"},
     {OPTION("force", SWITCH, force, WRITERS, NULL, NULL), .unsaved = true, .help = "overwrite an earlier result"},

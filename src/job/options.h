@@ -30,7 +30,7 @@ typedef struct {
     bool any_kernels;
     char *device, *precision, *out, *scratch;
     int threads;
-    double rank_memory;
+    double rank_memory, save_every;
     bool force, quiet, help, version;
     bool command_given;
     uint64_t numbers_set; // a bit for each row of the table

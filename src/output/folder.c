@@ -1,15 +1,14 @@
 #include "output/folder.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/stored.h"
 #include "cluster/cluster.h"
+#include "journal/journal.h"
 #include "output/npz_folder.h"
 #include "output/results_file.h"
 
@@ -27,63 +26,174 @@ static const char *const result_files[] = {"summary.json",
                                            ROUTER_NPZ,
                                            NPZ_METADATA};
 
+#define JOURNAL "run.journal"
+// The last lists the files that are complete under their partial names.
+static const char JOB_NOTE[] = JOURNAL "/job.yaml", DEVICE_NOTE[] = JOURNAL "/device",
+                  STAGED_NOTE[] = JOURNAL "/staged";
+
+static char *path_in(const ResultFolder *folder, const char *name) {
+    return g_build_filename(folder->path, name, NULL);
+}
+
+static bool holds(const ResultFolder *folder, const char *name) {
+    g_autofree char *path = path_in(folder, name);
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+// Empty if the file is absent.
+static char *read_text(const ResultFolder *folder, const char *name) {
+    g_autofree char *path = path_in(folder, name);
+    char *text;
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+}
+
+static bool holds_text(const ResultFolder *folder, const char *name, const char *expected) {
+    g_autofree char *text = read_text(folder, name);
+    return g_str_equal(text, expected);
+}
+
+static bool write_note(const ResultFolder *folder, const char *name, const char *text, GError **error) {
+    g_autofree char *path = path_in(folder, name);
+    return holds_text(folder, name, text) || file_write(path, text, strlen(text), error);
+}
+
+static int record_count(const ResultFolder *folder) {
+    g_autofree char *path = path_in(folder, JOURNAL);
+    return journal_count(path);
+}
+
+static void remove_journal(const ResultFolder *folder) {
+    g_autofree char *journal = path_in(folder, JOURNAL);
+    journal_clear(journal);
+    const char *const notes[] = {JOB_NOTE, DEVICE_NOTE, STAGED_NOTE};
+    for (size_t i = 0; i < G_N_ELEMENTS(notes); i++) {
+        g_autofree char *path = path_in(folder, notes[i]);
+        unlink(path);
+    }
+    rmdir(journal);
+}
+
 void folder_clear(ResultFolder *folder) {
+    if (folder->lock && !record_count(folder) && !holds(folder, STAGED_NOTE))
+        remove_journal(folder);
+    g_clear_pointer(&folder->lock, lock_release);
     g_clear_pointer(&folder->path, g_free);
     g_clear_pointer(&folder->job, g_free);
 }
 
-static bool holds(const ResultFolder *folder, const char *name) {
-    g_autofree char *path = g_build_filename(folder->path, name, NULL);
-    return g_file_test(path, G_FILE_TEST_EXISTS);
-}
-
-static bool holds_this_job(const ResultFolder *folder) {
-    g_autofree char *path = g_build_filename(folder->path, "job.yaml", NULL), *job = NULL;
-    return g_file_get_contents(path, &job, NULL, NULL) && g_str_equal(job, folder->job);
-}
-
-// The lock lasts as long as the process, so a dead job leaves none. Some file systems have no locks.
-static bool lock_and_log(const ResultFolder *folder, GError **error) {
-    g_autofree char *path = g_build_filename(folder->path, "run.log", NULL);
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return fail_input(error, "cannot write in %s: %s", folder->path, g_strerror(errno));
-    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return fail_input(error, "another job is writing to %s; wait for it, or choose another --out", folder->path);
-    return log_attach(path, error);
-}
-
-static void remove_files(const ResultFolder *folder, const char *suffix) {
+void folder_discard(const ResultFolder *folder) {
+    if (record_count(folder))
+        return;
     for (size_t i = 0; i < G_N_ELEMENTS(result_files); i++) {
-        g_autofree char *path = g_strconcat(folder->path, "/", result_files[i], suffix, NULL);
+        g_autofree char *path = folder_partial_path(folder, result_files[i]);
         unlink(path);
     }
-}
-
-void folder_discard(const ResultFolder *folder) {
-    remove_files(folder, ".partial");
 }
 
 static void discard(const void *folder) {
     folder_discard(folder);
 }
 
-bool folder_claim(ResultFolder *folder, bool force, GError **error) {
-    bool ours = holds_this_job(folder);
-    folder->finished = ours && !force && holds(folder, "summary.json");
-    if (folder->finished)
+// Gives the staged files their names, and can be repeated after a crash. summary.json goes first and comes last.
+static bool publish(const ResultFolder *folder, GError **error) {
+    g_autofree char *note = read_text(folder, STAGED_NOTE), *note_path = path_in(folder, STAGED_NOTE);
+    if (!g_str_has_suffix(note, "summary.json")) {
+        unlink(note_path);
         return true;
-    for (size_t i = 0; !ours && !force && !folder->is_extended && i < G_N_ELEMENTS(result_files); i++)
-        if (holds(folder, result_files[i]))
-            return fail_input(error,
-                              "%s holds the %s of a job with other options, model or text; choose another --out, or "
-                              "pass --force to overwrite it",
-                              folder->path, result_files[i]);
-    if (!file_make_folder(folder->path, error) || !lock_and_log(folder, error))
-        return false;
-    folder_discard(folder);
-    results_file_before_abort(discard, folder);
+    }
+    g_auto(GStrv) staged = g_strsplit(note, "\n", -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(result_files); i++) {
+        g_autofree char *from = folder_partial_path(folder, result_files[i]), *to = path_in(folder, result_files[i]);
+        if (g_file_test(from, G_FILE_TEST_EXISTS) || !g_strv_contains((const char *const *)staged, result_files[i]))
+            unlink(to);
+    }
+    for (size_t i = G_N_ELEMENTS(result_files); i-- > 0;) {
+        g_autofree char *from = folder_partial_path(folder, result_files[i]), *to = path_in(folder, result_files[i]);
+        if (rename(from, to) != 0 && errno != ENOENT)
+            return fail_run(error, "cannot write %s: %s", to, g_strerror(errno));
+    }
+    file_sync_folder(folder->path);
+    remove_journal(folder);
     return true;
+}
+
+// summary.json is named last, so a note that a crash cut short is known.
+static bool note_staged(const ResultFolder *folder, GError **error) {
+    g_autoptr(GString) note = g_string_new(NULL);
+    for (size_t i = G_N_ELEMENTS(result_files); i-- > 0;) {
+        g_autofree char *path = folder_partial_path(folder, result_files[i]);
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            g_string_append_printf(note, "%s%s", result_files[i], i ? "\n" : "");
+    }
+    return write_note(folder, STAGED_NOTE, note->str, error);
+}
+
+static bool refuse_other_job(const ResultFolder *folder, const char *what, GError **error) {
+    return fail_input(error,
+                      "%s holds the %s of a job with other options, model or text; choose another --out, or pass "
+                      "--force to overwrite it",
+                      folder->path, what);
+}
+
+static bool judge(ResultFolder *folder, bool force, GError **error) {
+    bool ours = holds_text(folder, "job.yaml", folder->job);
+    folder->finished = ours && !force && holds(folder, "summary.json");
+    if (folder->finished || force)
+        return true;
+    for (size_t i = 0; !ours && !folder->is_extended && i < G_N_ELEMENTS(result_files); i++)
+        if (holds(folder, result_files[i]))
+            return refuse_other_job(folder, result_files[i], error);
+    return holds_text(folder, JOB_NOTE, folder->job) || !record_count(folder) ||
+           refuse_other_job(folder, "unfinished work (see " JOURNAL "/job.yaml)", error);
+}
+
+// Even with --force a job keeps its own work, or a requeued one would never end.
+static bool prepare_journal(const ResultFolder *folder, GError **error) {
+    g_autofree char *journal = path_in(folder, JOURNAL);
+    if (!holds_text(folder, JOB_NOTE, folder->job))
+        remove_journal(folder);
+    journal_tidy(journal);
+    folder_discard(folder);
+    return file_make_folder(journal, error) && write_note(folder, JOB_NOTE, folder->job, error);
+}
+
+bool folder_claim(ResultFolder *folder, bool force, GError **error) {
+    // Before the lock too, as that leaves a log, and a finished folder may be read-only.
+    if (!holds(folder, STAGED_NOTE) && (!judge(folder, force, error) || folder->finished))
+        return folder->finished;
+    g_autofree char *log_path = path_in(folder, "run.log");
+    folder->lock = file_make_folder(folder->path, error) ? lock_take(folder->path, error) : NULL;
+    if (!folder->lock || !log_attach(log_path, error) || !publish(folder, error) || !judge(folder, force, error))
+        return false;
+    results_file_before_abort(discard, folder);
+    return folder->finished || prepare_journal(folder, error);
+}
+
+// Another device rounds in its own way, and a result names one.
+static bool check_device(const ResultFolder *folder, const char *device, bool force, GError **error) {
+    g_autofree char *earlier = read_text(folder, DEVICE_NOTE), *journal = path_in(folder, JOURNAL);
+    if (record_count(folder) && !g_str_equal(earlier, device)) {
+        if (!force)
+            return fail_input(error,
+                              "%s holds unfinished work from %s, not %s; resume it there, or pass --force to start "
+                              "again",
+                              folder->path, earlier, device);
+        journal_clear(journal);
+    }
+    if (record_count(folder))
+        log_say("Resuming the unfinished job in %s.", folder->path);
+    return write_note(folder, DEVICE_NOTE, device, error);
+}
+
+bool folder_resume(const ResultFolder *folder, const char *device, bool force, double save_seconds, GError **error) {
+    if (!cluster_agree(!cluster_leads() || check_device(folder, device, force, error), error))
+        return false;
+    g_autofree char *journal = path_in(folder, JOURNAL);
+    journal_open(journal, save_seconds);
+    return cluster_agree(
+        g_file_test(journal, G_FILE_TEST_IS_DIR) ||
+            fail_input(error, "cannot see %s; put --out on a file system that all nodes share", journal),
+        error);
 }
 
 char *folder_partial_path(const ResultFolder *folder, const char *name) {
@@ -92,7 +202,7 @@ char *folder_partial_path(const ResultFolder *folder, const char *name) {
 
 static bool stage(const ResultFolder *folder, const char *name, const void *content, size_t size, GError **error) {
     g_autofree char *path = folder_partial_path(folder, name);
-    return file_replace(path, content, size, error);
+    return file_write(path, content, size, error);
 }
 
 static bool stage_files(const ResultFolder *folder, const Results *results, const char *summary, GError **error) {
@@ -105,18 +215,6 @@ static bool stage_files(const ResultFolder *folder, const Results *results, cons
            stage(folder, "summary.json", summary, strlen(summary), error);
 }
 
-// summary.json is the first to go and the last to come.
-static bool publish(const ResultFolder *folder, GError **error) {
-    remove_files(folder, "");
-    for (size_t i = G_N_ELEMENTS(result_files); i-- > 0;) {
-        g_autofree char *from = folder_partial_path(folder, result_files[i]);
-        g_autofree char *to = g_build_filename(folder->path, result_files[i], NULL);
-        if (rename(from, to) != 0 && errno != ENOENT)
-            return fail_run(error, "cannot write %s: %s", to, g_strerror(errno));
-    }
-    return true;
-}
-
 bool folder_commit(const ResultFolder *folder, const Results *results, GError **error) {
     g_autofree char *path = folder_partial_path(folder, "results.h5"), *summary = json_file_text(results->summary);
     cluster_share_text(&summary); // its time and device are rank 0's
@@ -125,12 +223,12 @@ bool folder_commit(const ResultFolder *folder, const Results *results, GError **
         g_autoptr(json_t) attributes =
             json_pack("{si ss ss}", "format_version", FORMAT_VERSION, "job", folder->job, "summary", summary);
         results_file_write(path, results, attributes);
-        done = cluster_agree(!cluster_leads() || (results_file_verify(path, results, error) && publish(folder, error)),
-                             error);
+        done = cluster_agree(
+            !cluster_leads() || (results_file_verify(path, results, error) && note_staged(folder, error)), error);
     }
     if (!done && cluster_leads())
         folder_discard(folder);
-    return done;
+    return done && cluster_agree(!cluster_leads() || publish(folder, error), error);
 }
 
 json_t *folder_read_summary(const char *path, GError **error) {

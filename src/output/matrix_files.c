@@ -18,9 +18,12 @@ struct MatrixFiles {
 
 static const char WEIGHTS[] = "attention/weights", LOGITS[] = "router/logits";
 
-static Npz *create_npz(const ResultFolder *folder, const char *name) {
+// The stream's state, and that of each npz file that there is.
+#define SAVED_FORMAT "(vmvmv)"
+
+static Npz *open_npz(const ResultFolder *folder, const char *name, GVariant *saved) {
     g_autofree char *path = folder_partial_path(folder, name);
-    return npz_create(path);
+    return saved ? npz_resume(path, saved) : npz_create(path);
 }
 
 static void add_datasets(ResultsStream *stream, const LayerStack *stack) {
@@ -41,14 +44,29 @@ MatrixFiles *matrix_files_open(const ResultFolder *folder, const GArray *stacks,
     g_autofree char *path = folder_partial_path(folder, "results.h5");
     MatrixFiles *files = g_new(MatrixFiles, 1);
     *files = (MatrixFiles){.stacks = stacks,
-                           .stream = results_stream_open(path),
-                           .attention_npz = with_npz ? create_npz(folder, ATTENTION_NPZ) : NULL};
+                           .stream = results_stream_open(path, NULL),
+                           .attention_npz = with_npz ? open_npz(folder, ATTENTION_NPZ, NULL) : NULL};
     for (guint i = 0; i < stacks->len; i++) {
         const LayerStack *stack = &g_array_index(stacks, LayerStack, i);
         add_datasets(files->stream, stack);
         if (with_npz && stack->router_layers->len && !files->router_npz)
-            files->router_npz = create_npz(folder, ROUTER_NPZ);
+            files->router_npz = open_npz(folder, ROUTER_NPZ, NULL);
     }
+    return files;
+}
+
+MatrixFiles *matrix_files_resume(const ResultFolder *folder, const GArray *stacks, GBytes *saved) {
+    g_autoptr(GVariant) all = g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(SAVED_FORMAT), saved, FALSE));
+    g_autoptr(GVariant) stream = NULL, attention = NULL, router = NULL;
+    g_variant_get(all, SAVED_FORMAT, &stream, &attention, &router);
+    g_autofree char *path = folder_partial_path(folder, "results.h5");
+    MatrixFiles *files = g_new(MatrixFiles, 1);
+    *files = (MatrixFiles){.stacks = stacks,
+                           .stream = results_stream_open(path, stream),
+                           .attention_npz = attention ? open_npz(folder, ATTENTION_NPZ, attention) : NULL,
+                           .router_npz = router ? open_npz(folder, ROUTER_NPZ, router) : NULL};
+    if (!files->stream || (attention && !files->attention_npz) || (router && !files->router_npz))
+        g_clear_pointer(&files, matrix_files_close);
     return files;
 }
 
@@ -127,6 +145,14 @@ bool matrix_files_check(MatrixFiles *files, GError **error) {
     await_writer(files);
     return (!files->attention_npz || npz_check(files->attention_npz, error)) &&
            (!files->router_npz || npz_check(files->router_npz, error));
+}
+
+GBytes *matrix_files_save(MatrixFiles *files, GError **error) {
+    await_writer(files);
+    g_autoptr(GVariant) saved = g_variant_ref_sink(g_variant_new(
+        SAVED_FORMAT, results_stream_save(files->stream), files->attention_npz ? npz_save(files->attention_npz) : NULL,
+        files->router_npz ? npz_save(files->router_npz) : NULL));
+    return matrix_files_check(files, error) ? g_variant_get_data_as_bytes(saved) : NULL;
 }
 
 bool matrix_files_finish(MatrixFiles *files, Results *results, GError **error) {

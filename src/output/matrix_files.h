@@ -10,6 +10,10 @@ typedef struct MatrixFiles MatrixFiles;
 MatrixFiles *matrix_files_open(const ResultFolder *folder, const GArray *stacks, bool with_npz);
 void matrix_files_close(MatrixFiles *files);
 
+// Between layers: waits for the disk, and gives what resuming needs. That is NULL if the files are gone or cut short.
+GBytes *matrix_files_save(MatrixFiles *files, GError **error);
+MatrixFiles *matrix_files_resume(const ResultFolder *folder, const GArray *stacks, GBytes *saved);
+
 // Where a parcel belongs. `layer` and `head` count the chosen ones.
 typedef struct {
     const LayerStack *stack;

@@ -13,6 +13,9 @@ enum { ZIP64_VERSION = 45, METHOD_DEFLATE = 8, FIRST_DATE = 1 << 5 | 1, ZIP64_FI
 enum { LOCAL_HEADER = 0x04034B50, DIRECTORY_HEADER = 0x02014B50, END = 0x06054B50 };
 enum { ZIP64_END = 0x06064B50, ZIP64_LOCATOR = 0x07064B50, ZIP64_END_REST = 44 };
 
+// The size, the members and their directory.
+#define NPZ_SAVED_FORMAT "(tt@ay)"
+
 static const uint64_t SEE_ZIP64 = UINT64_MAX;
 
 typedef struct {
@@ -29,12 +32,24 @@ struct Npz {
     GByteArray *directory;
 };
 
-Npz *npz_create(const char *path) {
+static Npz *open_file(const char *path, int flags) {
     Npz *npz = g_new(Npz, 1);
     *npz = (Npz){.path = g_strdup(path), .directory = g_byte_array_new()};
-    npz->descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    npz->descriptor = open(path, O_WRONLY | O_CLOEXEC | flags, 0666);
     npz->failure = npz->descriptor < 0 ? errno : 0;
     return npz;
+}
+
+Npz *npz_create(const char *path) {
+    return open_file(path, O_CREAT | O_TRUNC);
+}
+
+Npz *npz_resume(const char *path, GVariant *saved) {
+    g_autoptr(Npz) npz = open_file(path, 0);
+    g_autoptr(GVariant) directory = NULL;
+    g_variant_get(saved, NPZ_SAVED_FORMAT, &npz->size, &npz->member_count, &directory);
+    g_byte_array_append(npz->directory, g_variant_get_data(directory), g_variant_get_size(directory));
+    return !npz->failure && file_cut_back(npz->descriptor, npz->size) ? g_steal_pointer(&npz) : NULL;
 }
 
 void npz_free(Npz *npz) {
@@ -169,12 +184,23 @@ static void put_end(GByteArray *tail, uint64_t members, uint64_t directory_offse
     put(tail, 2, 0); // no comment
 }
 
+static void sync_file(Npz *npz) {
+    if (!npz->failure && fsync(npz->descriptor) != 0)
+        npz->failure = errno;
+}
+
+GVariant *npz_save(Npz *npz) {
+    end_member(npz);
+    sync_file(npz);
+    return g_variant_new(NPZ_SAVED_FORMAT, npz->size, npz->member_count,
+                         g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE, npz->directory->data, npz->directory->len, 1));
+}
+
 int64_t npz_finish(Npz *npz) {
     end_member(npz);
     put_end(npz->directory, npz->member_count, npz->size);
     write_at(npz, npz->size, npz->directory->data, npz->directory->len);
-    if (!npz->failure && fsync(npz->descriptor) != 0)
-        npz->failure = errno;
+    sync_file(npz);
     return (int64_t)npz->size;
 }
 

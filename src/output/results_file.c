@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "cluster/cluster.h"
+#include "output/rollback.h"
 
 static const char *path_in_use;
 
@@ -140,6 +141,7 @@ struct ResultsStream {
     hid_t file;
     int descriptor;
     GHashTable *datasets; // hid_t by path
+    GArray *chunks;       // of Extent: where some of them lie
 };
 
 static void close_dataset(void *dataset) {
@@ -148,15 +150,22 @@ static void close_dataset(void *dataset) {
 }
 
 // With the POSIX driver, which unlike MPI-IO reports every failed write. The folder has a lock already.
-ResultsStream *results_stream_open(const char *path) {
+ResultsStream *results_stream_open(const char *path, GVariant *saved) {
+    enum { METADATA_BLOCK = 1 << 16 }; // few and large, so that most chunks lie end to end
+    GArray *chunks = saved ? rollback_restore(path, saved) : g_array_new(FALSE, FALSE, sizeof(Extent));
+    if (!chunks)
+        return NULL;
     ResultsStream *stream = g_new(ResultsStream, 1);
     *stream = (ResultsStream){.path = g_strdup(path),
+                              .chunks = chunks,
                               .datasets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, close_dataset)};
     abort_on_failure(stream->path);
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fapl_sec2(access);
     H5Pset_file_locking(access, false, true);
-    stream->file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    H5Pset_meta_block_size(access, METADATA_BLOCK);
+    H5Pset_small_data_block_size(access, 0);
+    stream->file = saved ? H5Fopen(path, H5F_ACC_RDWR, access) : H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     void *handle;
     H5Fget_vfd_handle(stream->file, access, &handle);
     stream->descriptor = *(int *)handle;
@@ -190,7 +199,7 @@ void results_stream_add(ResultsStream *stream, const char *path, NumberType type
           space = H5Screate_simple(count, sizes, NULL);
     hid_t stored = H5Dcreate2(stream->file, path, element, space, links, creation, H5P_DEFAULT);
     describe(stored, dimensions, units);
-    g_hash_table_insert(stream->datasets, g_strdup(path), g_memdup2(&stored, sizeof stored));
+    H5Dclose(stored);
     H5Sclose(space);
     H5Tclose(element);
     H5Pclose(creation);
@@ -203,8 +212,32 @@ void results_stream_put(ResultsStream *stream, const char *path, const int64_t c
     for (int i = 0; i < DIMENSIONS_MAX; i++)
         offset[i] = corner[i];
     abort_on_failure(stream->path); // a thread-safe HDF5 has a handler for each thread
+    if (!g_hash_table_contains(stream->datasets, path))
+        g_hash_table_insert(stream->datasets, g_strdup(path),
+                            g_memdup2(&(hid_t){H5Dopen2(stream->file, path, H5P_DEFAULT)}, sizeof(hid_t)));
+    haddr_t start, end;
+    H5Fget_eoa(stream->file, &start);
     H5Dwrite_chunk(*(hid_t *)g_hash_table_lookup(stream->datasets, path), H5P_DEFAULT, 0, offset, chunk->len,
                    chunk->data);
+    H5Fget_eoa(stream->file, &end);
+    // Otherwise some of the growth is metadata.
+    if (end - start == chunk->len)
+        rollback_add_bulk(stream->chunks, (Extent){start, end});
+}
+
+static void sync_stream(const ResultsStream *stream) {
+    abort_on_failure(stream->path);
+    H5Fflush(stream->file, H5F_SCOPE_GLOBAL);
+    if (fsync(stream->descriptor) != 0)
+        abort_for(g_strerror(errno));
+}
+
+GVariant *results_stream_save(ResultsStream *stream) {
+    sync_stream(stream);
+    GVariant *saved = rollback_save(stream->descriptor, stream->chunks);
+    if (!saved)
+        abort_for(g_strerror(errno));
+    return saved;
 }
 
 void results_stream_start_writeback(const ResultsStream *stream) {
@@ -213,9 +246,8 @@ void results_stream_start_writeback(const ResultsStream *stream) {
 
 int64_t results_stream_close(ResultsStream *stream) {
     g_hash_table_unref(stream->datasets);
-    H5Fflush(stream->file, H5F_SCOPE_GLOBAL);
-    if (fsync(stream->descriptor) != 0)
-        abort_for(g_strerror(errno));
+    g_array_unref(stream->chunks);
+    sync_stream(stream);
     hsize_t bytes;
     H5Fget_filesize(stream->file, &bytes);
     H5Fclose(stream->file);

@@ -11,7 +11,13 @@ void results_file_before_abort(void (*tidy)(const void *context), const void *co
 // them itself, on one thread. results_file_write adds the rest. A failed write ends the job, since HDF5 cannot close
 // the file after one.
 typedef struct ResultsStream ResultsStream;
-ResultsStream *results_stream_open(const char *path);
+
+// `saved` is NULL for a new file. Otherwise the file goes back to that state, whatever a crash left of its metadata; or
+// the answer is NULL.
+ResultsStream *results_stream_open(const char *path, GVariant *saved);
+
+// Waits for the disk, and gives a floating reference.
+GVariant *results_stream_save(ResultsStream *stream);
 
 // The chunks span the last two dimensions, and those that are never put read as zeros. `type` is f32 or f16.
 void results_stream_add(ResultsStream *stream, const char *path, NumberType type, const char *units,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/arm.h"
+#include "journal/journal.h"
 #include "pass/pass.h"
 
 // The window's tokens but the last are fed; the logits of the last `scored` of those predict the tokens after them.
@@ -13,20 +14,27 @@ typedef struct {
 // What an arm hands to the output projection.
 typedef struct {
     Engine *engine;
-    Matrix normed; // [scored, width]
+    Matrix normed;          // [scored, width]
+    double earlier_seconds; // that stopped runs spent on it
 } Outcome;
 
 typedef struct {
     const Arm *const *each;
     int count;
+    // NULL, or for each arm a key that names it with the window and the engine. A pass then saves between layers.
+    const JournalKey *keys;
 } Arms;
 
+static inline Arms arms_of(const Arm *const *each, int count) {
+    return (Arms){.each = each, .count = count};
+}
+
 static inline Arms arms_in(const GPtrArray *list) {
-    return (Arms){(const Arm *const *)list->pdata, (int)list->len};
+    return arms_of((const Arm *const *)list->pdata, (int)list->len);
 }
 
 static inline Arms arms_slice(Arms arms, int first, int count) {
-    return (Arms){arms.each + first, count};
+    return (Arms){arms.each + first, count, arms.keys ? arms.keys + first : NULL};
 }
 
 // Fills one outcome an arm, with memory from `arena`. As many arms as the engine's memory allows go through the layers

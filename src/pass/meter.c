@@ -1,7 +1,5 @@
 #include "pass/meter.h"
 
-#include "pass/survey.h"
-
 enum { DOT_ERROR, DOT_FAR, DOT_ALL, DOT_COUNT };
 
 Meter meter_new(Pass *pass, const Format *formats, int count) {
@@ -84,7 +82,9 @@ static void meter_errors(void *context, int layer) {
     meter_layer(&metering->meter, metering->sums, layer, NULL, 0);
 }
 
-bool meter_batch(Price *sums, Engine *engine, Batch batch, const Format *formats, int count, GError **error) {
+bool meter_batch(Price *sums, Engine *engine, Batch batch, const Format *formats, int count, JournalKey key,
+                 GError **error) {
     g_auto(Pass) pass = pass_start(engine, batch, false);
-    return survey_layers(&pass, meter_errors, &(Metering){meter_new(&pass, formats, count), sums}, error);
+    return survey_layers(&pass, meter_errors, &(Metering){meter_new(&pass, formats, count), sums},
+                         (Findings){key, sums, sizeof *sums * cell_count(pass.config) * count}, error);
 }

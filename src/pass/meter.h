@@ -1,7 +1,7 @@
 // Measures what formats without a table do to the keys and values of the layer that a pass is at.
 #pragma once
 
-#include "pass/pass.h"
+#include "pass/survey.h"
 
 // Of one format in one cell. A price is half the sum of (gradient . error)^2 over the vectors.
 typedef struct {
@@ -25,4 +25,5 @@ Meter meter_new(Pass *pass, const Format *formats, int count);
 void meter_layer(const Meter *meter, Price *sums, int layer, const AttentionGradients *gradients, int sinks);
 
 // Adds all layers' errors, from one forward pass with an exact cache.
-bool meter_batch(Price *sums, Engine *engine, Batch batch, const Format *formats, int count, GError **error);
+bool meter_batch(Price *sums, Engine *engine, Batch batch, const Format *formats, int count, JournalKey key,
+                 GError **error);

@@ -2,7 +2,7 @@
 
 static bool forward_exactly(Outcome *outcome, Arena *arena, Engine *engine, Window window, GError **error) {
     g_autoptr(Arm) reference = arm_reference(&engine->model->config);
-    return forward_window(outcome, arena, engine, window, (Arms){(const Arm *[]){reference}, 1}, error);
+    return forward_window(outcome, arena, engine, window, arms_of((const Arm *[]){reference}, 1), error);
 }
 
 // It keeps one layer at a time.
@@ -27,7 +27,7 @@ bool probe_rounding(double *mean_kl, Engine *engine, Window window, GError **err
 size_t probe_rounding_bytes(const Engine *engine, Window window) {
     g_autoptr(Engine) exact = open_exact(engine);
     g_autoptr(Arm) reference = arm_reference(&engine->model->config);
-    size_t pass_bytes = forward_first_group(exact, window, (Arms){(const Arm *[]){reference}, 1}, 0).bytes;
+    size_t pass_bytes = forward_first_group(exact, window, arms_of((const Arm *[]){reference}, 1), 0).bytes;
     return engine_planned_weight_bytes(exact) + 2 * forward_outcome_bytes(exact, window) +
            MAX(pass_bytes, score_bytes(engine, window, 2));
 }

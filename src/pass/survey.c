@@ -1,16 +1,26 @@
 #include "pass/survey.h"
 
 #include "pass/block.h"
+#include "pass/bookmark.h"
 
-bool survey_layers(Pass *pass, void (*visit)(void *context, int layer), void *context, GError **error) {
+bool survey_layers(Pass *pass, void (*visit)(void *context, int layer), void *context, Findings findings,
+                   GError **error) {
     const ModelConfig *config = pass->config;
     g_autoptr(Arm) exact = arm_reference(config);
     DeviceArm reference = storage_add_arm(pass, exact);
     Matrix residual = pass_new_residual(pass);
     if (!pass_check(pass, error))
         return false;
-    pass_embed(pass, residual);
-    for (int layer = 0, last = config->cached_layers[config->cached_count - 1]; layer <= last; layer++) {
+    Bookmark mark = {journal_key(findings.key, "survey", 0), pass->device, {residual}};
+    g_autoptr(GBytes) notes = NULL;
+    int first = (int)bookmark_load(mark, &notes).step;
+    if (first && g_bytes_get_size(notes) == findings.bytes) {
+        memcpy(findings.data, g_bytes_get_data(notes, NULL), findings.bytes);
+    } else {
+        first = 0;
+        pass_embed(pass, residual);
+    }
+    for (int layer = first, last = config->cached_layers[config->cached_count - 1]; layer <= last; layer++) {
         const LayerWeights *weights = engine_layer(pass->engine, layer, false, error);
         if (!weights)
             return false;
@@ -20,6 +30,10 @@ bool survey_layers(Pass *pass, void (*visit)(void *context, int layer), void *co
         if (layer < last)
             block_finish(pass, weights, reference, residual, 0);
         pass_report(pass, (layer + 1.0) / (last + 1));
+        if (layer < last && journal_is_due() &&
+            (!bookmark_save(mark, (Place){.step = layer + 1}, &(Part){findings.data, findings.bytes}, 1, error) ||
+             !journal_carry_on(error)))
+            return false;
     }
     return device_finish(pass->device, error);
 }

@@ -198,12 +198,12 @@ static bool run_layer(const TwoHalves *pass, Half half, int number, Watcher watc
            watcher.see_layer(watcher.context, half, number, config->routed[index] ? &pass->routing : NULL, error);
 }
 
-bool two_halves_run(TwoHalves *pass, const int32_t *tokens, int layers, Watcher watcher, GError **error) {
+bool two_halves_run(TwoHalves *pass, const int32_t *tokens, int first, int end, Watcher watcher, GError **error) {
     const ModelConfig *config = &pass->engine->model->config;
     if (!agree(watcher, arena_check(&pass->arena, "the activations", error), error))
         return false;
     upload_constants(pass);
-    for (int index = 0; index < layers; index++) {
+    for (int index = first; index < end; index++) {
         Half half = index < config->halves.layers[ENCODER] ? ENCODER : DECODER;
         int number = index - config_first_layer(config, half);
         if (number == 0)

@@ -40,5 +40,6 @@ typedef struct {
     void *context;
 } Watcher;
 
-// Runs the first `layers` of the model, and leaves their output in `residual`.
-bool two_halves_run(TwoHalves *pass, const int32_t *tokens, int layers, Watcher watcher, GError **error);
+// Runs the model's layers from `first` to `end - 1`, and leaves their output in `residual`. Unless `first` is 0, that
+// and `encoded` hold what the layers before left.
+bool two_halves_run(TwoHalves *pass, const int32_t *tokens, int first, int end, Watcher watcher, GError **error);

@@ -9,7 +9,7 @@
 // Fills what forward_window does for a decoder alone.
 static bool forward_halves(Outcome *outcome, Arena *arena, Engine *engine, Window window, GError **error) {
     g_auto(TwoHalves) pass = two_halves_start(engine, window.scored);
-    if (!two_halves_run(&pass, window.tokens, engine->model->config.layers, (Watcher){0}, error) ||
+    if (!two_halves_run(&pass, window.tokens, 0, engine->model->config.layers, (Watcher){0}, error) ||
         !engine_head(engine, false, error))
         return false;
     outcome->normed = arena_matrix(arena, TYPE_F32, window.scored, pass.residual.cols);
@@ -25,7 +25,7 @@ static bool write_logits(Device *device, const Model *model, const GArray *ids, 
     Outcome outcome;
     if (model->config.family->has_encoder
             ? !forward_halves(&outcome, &arena, engine, window, error)
-            : !forward_window(&outcome, &arena, engine, window, (Arms){(const Arm *[]){reference}, 1}, error))
+            : !forward_window(&outcome, &arena, engine, window, arms_of((const Arm *[]){reference}, 1), error))
         return false;
     Matrix logits = arena_matrix(&arena, TYPE_F32, window.scored, round_up(model->config.vocabulary, 8));
     for (int tile = 0; tile < engine->head.tile_count; tile++) {
