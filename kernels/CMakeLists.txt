@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c check/*.c)
 add_library(kvcal_kernels STATIC ${sources})
 target_link_libraries(kvcal_kernels PUBLIC kvcal_base OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 # A fused multiply-add could move a value across the boundary between two codes.
-set_source_files_properties(cpu/plain_quantize.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(cpu/plain_quantize.c cpu/plain_packed.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # Compiles cpu/tuned/ once more, as `path` with the flags that follow, into `target`.
 function(kvcal_cpu_path target path)

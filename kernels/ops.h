@@ -14,7 +14,7 @@
 #include "kernels/math/activation.h"
 #include "kernels/math/attention_matrix.h"
 #include "kernels/math/delta.h"
-#include "kernels/math/format.h"
+#include "kernels/math/packed_attention.h"
 #include "kernels/math/probe.h"
 #include "kernels/math/routing.h"
 #include "kernels/math/score.h"
@@ -84,7 +84,20 @@ typedef struct {
     int64_t start;       // the position of row 0
     const float *scales; // [SCALES_MAX], for all heads; NULL if no format needs them
     bool keys;           // rather than values
+    bool waited;         // in the recent window, whose rounding comes first
 } Quantize;
+
+// The attention of a packed layer's last token. Each KV head has one cell of keys, and an equal share of those of
+// values.
+typedef struct {
+    PackedLayer layer;
+    Matrix out;     // any type [1, heads * packed_value_parts * size]
+    Matrix queries; // f32 [1, heads * packed_key_parts * size]
+    int heads;
+    float scale;     // above 0
+    NumberType type; // that operands may be rounded to
+    Rope rope;       // for keys that are held before RoPE; only its table and `interleaved` are read
+} PackedAttention;
 
 // A gated DeltaNet layer between its projections, as math/delta.h defines it, on consecutive rows of one sequence.
 typedef struct {
@@ -194,6 +207,13 @@ typedef struct {
     // For a whole sequence: `start` is 0, and `out` and `state` are unused. It computes again what it needs. Both
     // gradients are f32, and the padding's is zero.
     void (*delta_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);
+
+    // The packed cache of math/packed.h. Its vectors are those after a fitted format's transform.
+    // Adds the last in.rows of the layer's tokens. `in` is f32 [rows, cells * size].
+    void (*packed_append)(Device *device, const PackedLayer *layer, Matrix in);
+    // Fills f32 [rows, cells * size] with the held positions from `first` on.
+    void (*packed_read)(Device *device, Matrix out, const PackedLayer *layer, int64_t first);
+    void (*packed_attention)(Device *device, const PackedAttention *call);
 } Ops;
 
 // A back end's own state follows this in a larger struct.

@@ -69,12 +69,17 @@ def logits_with_cache(model, ids, stored, recent=0):
     If `stored` has an attribute `queries`, that function rounds those.
     """
 
+    def read(x, layer, side):
+        """A code is made from what the recent window has held."""
+        far, near = stored(x, layer, side)
+        return stored(near, layer, side)[0] if recent else far, near
+
     def attention(module, query, key, value, attention_mask, scaling, sliding_window=None, **_):
         query = getattr(stored, "queries", lambda exact: exact)(query)
         if module in latent_modules:
-            keys, values = read_latents(module, key, value, stored)
+            keys, values = read_latents(module, key, value, read)
         else:
-            keys, values = read_heads(module, key, value, stored, query.shape[1] // key.shape[1])
+            keys, values = read_heads(module, key, value, read, query.shape[1] // key.shape[1])
         age = torch.arange(query.shape[2])[:, None] - torch.arange(query.shape[2])
         near = age < recent
         scores = torch.where(near, query @ keys[1].mT, query @ keys[0].mT) * scaling

@@ -45,12 +45,16 @@ void *trial_upload(Trial *trial, const void *host, size_t bytes) {
     return upload_guarded(trial, host, (Buffer){.bytes = bytes, .row_bytes = bytes, .used_row_bytes = bytes});
 }
 
+void *trial_host_zeros(Trial *trial, size_t bytes) {
+    Buffer buffer = {.memory = g_malloc0(bytes), .on_host = true};
+    g_array_append_val(trial->buffers, buffer);
+    return buffer.memory;
+}
+
 static Matrix poisoned_on_host(Trial *trial, NumberType type, int64_t rows, int64_t cols) {
     Matrix matrix = {NULL, type, rows, cols, round_up(cols, 8) + GAP_VALUES};
     size_t bytes = rows * matrix.stride * type_bytes(type);
-    Buffer buffer = {.memory = memset(g_malloc(bytes), POISON, bytes), .on_host = true};
-    g_array_append_val(trial->buffers, buffer);
-    matrix.data = buffer.memory;
+    matrix.data = memset(trial_host_zeros(trial, bytes), POISON, bytes);
     return matrix;
 }
 

@@ -34,7 +34,8 @@ static bool matmul_case(Trial *trial, int number) {
     } cases[] = {{9, 72, 56, TYPE_BF16, false, true, true},      {1, 8, 3, TYPE_F32, false, false, false},
                  {133, 584, 200, TYPE_BF16, false, false, true}, {37, 264, 1003, TYPE_F16, false, false, false},
                  {64, 1064, 96, TYPE_F32, true, true, false},    {270, 40, 392, TYPE_BF16, true, false, false},
-                 {17, 64, 48, TYPE_F16, false, true, false},     {1, 104, 50277, TYPE_F16, false, true, false}};
+                 {1, 408, 200, TYPE_F32, false, true, true},     {17, 64, 48, TYPE_F16, false, true, false},
+                 {1, 104, 50277, TYPE_F16, false, true, false}};
     PICK_CASE(cases, number);
     trial_label(trial, "%d x %d x %d", c.rows, c.inputs, c.outputs);
     Device *device = trial->device;
@@ -175,12 +176,23 @@ static bool score_case(Trial *trial, int number) {
     return true;
 }
 
-const OpCases forward_cases[] = {{"convert", convert_case},     {"matmul", matmul_case},
-                                 {"norm", norm_case},           {"rope", rope_case},
-                                 {"activate", activate_case},   {"quantize", quantize_case},
-                                 {"attention", attention_case}, {"attention_matrix", attention_matrix_case},
-                                 {"score", score_case},         {"head_dots", head_dots_case},
-                                 {"delta", delta_case},         {"clip", clip_case},
-                                 {"checksum", checksum_case},   {"matmul_groups", matmul_groups_case},
-                                 {"route", route_case},         {"gather", gather_case},
-                                 {"add_rows", add_rows_case},   {NULL, NULL}};
+const OpCases forward_cases[] = {{"convert", convert_case},
+                                 {"matmul", matmul_case},
+                                 {"norm", norm_case},
+                                 {"rope", rope_case},
+                                 {"activate", activate_case},
+                                 {"quantize", quantize_case},
+                                 {"attention", attention_case},
+                                 {"attention_matrix", attention_matrix_case},
+                                 {"score", score_case},
+                                 {"head_dots", head_dots_case},
+                                 {"delta", delta_case},
+                                 {"clip", clip_case},
+                                 {"checksum", checksum_case},
+                                 {"matmul_groups", matmul_groups_case},
+                                 {"route", route_case},
+                                 {"gather", gather_case},
+                                 {"add_rows", add_rows_case},
+                                 {"packed_read", packed_read_case},
+                                 {"packed_attention", packed_attention_case},
+                                 {NULL, NULL}};

@@ -28,7 +28,7 @@ typedef struct {
 extern const OpCases forward_cases[], backward_cases[];
 
 Case clip_case, matmul_groups_case, route_case, route_backward_case, gather_case, add_rows_case;
-Case attention_matrix_case, checksum_case;
+Case attention_matrix_case, checksum_case, packed_read_case, packed_attention_case;
 Case quantize_case, activate_case, activate_backward_case, delta_case, delta_backward_case;
 
 // Sums in f32 against sums in double.
@@ -47,6 +47,13 @@ Matrix trial_input(Trial *trial, NumberType type, int64_t rows, int64_t cols, fl
 static inline const float *trial_vector(Trial *trial, int64_t size) {
     return trial_input(trial, TYPE_F32, 1, size, 1).data;
 }
+
+// Some of every kind, and SCALES_MAX scales for inputs of that spread.
+extern const Format trial_formats[];
+extern const int trial_format_count;
+const float *trial_scales(Trial *trial, float spread);
+
+void *trial_host_zeros(Trial *trial, size_t bytes);
 
 // Starts as NaN.
 Matrix trial_output(Trial *trial, NumberType type, int64_t rows, int64_t cols);

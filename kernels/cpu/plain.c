@@ -63,10 +63,10 @@ static void rotate(Device *device, Matrix out, Matrix in, const Rope *rope) {
                 normalize(device, head, head, &(Norm){.weight = rope->norm_weight, .epsilon = rope->norm_epsilon});
             const float *cosine = matrix_at(rope->table, rope->positions[row], 0), *sine = cosine + half;
             for (int i = 0; i < half; i++) {
-                int left = rope->interleaved ? size - 2 * (half - i) : i, right = left + (rope->interleaved ? 1 : half);
-                double a = matrix_get(head, 0, left), b = matrix_get(head, 0, right);
-                x[left] = a * cosine[i] * rope->cosine_factor - b * sine[i] * rope->sine_factor;
-                x[right] = b * cosine[i] * rope->cosine_factor + a * sine[i] * rope->sine_factor;
+                RopePair pair = rope_pair(i, half, size, rope->interleaved);
+                double a = matrix_get(head, 0, pair.left), b = matrix_get(head, 0, pair.right);
+                x[pair.left] = a * cosine[i] * rope->cosine_factor - b * sine[i] * rope->sine_factor;
+                x[pair.right] = b * cosine[i] * rope->cosine_factor + a * sine[i] * rope->sine_factor;
             }
             convert(device, matrix_cols(matrix_rows(out, row, 1), first, size), head);
         }
@@ -162,4 +162,5 @@ void plain_install(Ops *ops) {
     plain_install_backward(ops);
     plain_install_delta(ops);
     plain_install_experts(ops);
+    plain_install_packed(ops);
 }

@@ -11,6 +11,8 @@ void plain_quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
             float stored[TOKEN_GROUP * HEAD_SIZE_MAX] = {0};
             for (int i = 0; i < group.count * size; i++)
                 stored[i] = matrix_get(in, i / size, i % size);
+            if (call->waited)
+                format_wait(stored, group.count * size, call->formats[head]);
             format_round_trip(stored, group.count, size, call->formats[head], call->scales, call->start + group.first,
                               call->keys);
             for (int i = 0; i < group.count * size; i++)

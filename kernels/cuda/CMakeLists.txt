@@ -58,7 +58,7 @@ if(NCCL_LIBRARY)
   set_property(TARGET kvcal-cuda APPEND PROPERTY BUILD_RPATH ${nccl_library_folder})
 endif()
 # A fused multiply-add could move a value across the boundary between two codes.
-set_source_files_properties(quantize.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(quantize.cu packed.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 # Not the OpenMP target, whose static library cannot go into a plug-in.
 target_link_libraries(kvcal-cuda PRIVATE CUDA::cublasLt gomp ${CMAKE_DL_LIBS})
 target_link_options(kvcal-cuda PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)

@@ -33,4 +33,7 @@ const Ops gpu_ops = {gpu_allocate,
                      gpu_add_rows,
                      gpu_delta_work_bytes,
                      gpu_delta,
-                     gpu_delta_backward};
+                     gpu_delta_backward,
+                     gpu_packed_append,
+                     gpu_packed_read,
+                     gpu_packed_attention};

@@ -43,3 +43,6 @@ void gpu_add_rows(Device *device, const RowSum *call);
 size_t gpu_delta_work_bytes(Device *device, const DeltaRule *rule, int64_t rows, bool backward);
 void gpu_delta(Device *device, const Delta *call);
 void gpu_delta_backward(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);
+void gpu_packed_append(Device *device, const PackedLayer *layer, Matrix in);
+void gpu_packed_read(Device *device, Matrix out, const PackedLayer *layer, int64_t first);
+void gpu_packed_attention(Device *device, const PackedAttention *call);

@@ -31,8 +31,10 @@ static __global__ void quantize_kernel(Quantize call) {
     }
     __syncwarp();
     Format format = call.formats[head];
+    if (lane < count && call.waited)
+        format_wait(vectors + lane * stride, size, format);
     if (lane < count)
-        format_rotate(vectors + lane * stride, size, format);
+        format_enter(vectors + lane * stride, size, format);
     __syncwarp();
     if (format_spans_tokens(format, call.keys))
         for (int channel = lane; channel < size; channel += WARP)
@@ -41,7 +43,7 @@ static __global__ void quantize_kernel(Quantize call) {
         vector_round_trip(vectors + lane * stride, size, format, call.scales, call.start + first_row + lane);
     __syncwarp();
     if (lane < count)
-        format_rotate(vectors + lane * stride, size, format);
+        format_leave(vectors + lane * stride, size, format);
     __syncwarp();
 
     for (int vector = first_vector; vector < count; vector += VECTORS_AT_ONCE)

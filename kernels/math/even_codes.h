@@ -49,24 +49,56 @@ SHARED_INLINE Range range_of(const float *x, int count, int stride) {
     return range;
 }
 
-// 2^bits even levels from the minimum to the maximum, both held as f16.
-SHARED_INLINE void minmax_round_trip(float *x, int count, int stride, int bits) {
+// A level is read as (level - zero) * scale + offset.
+typedef struct {
+    float scale, zero, offset;
+} LevelScaling;
+
+// Adding minus zero changes nothing, not even the sign of a zero.
+SHARED_INLINE LevelScaling scaling_by(float scale) {
+    LevelScaling scaling = {scale, 0, -0.0f};
+    return scaling;
+}
+
+SHARED_INLINE float scaling_apply(LevelScaling scaling, float level) {
+    return (level - scaling.zero) * scaling.scale + scaling.offset;
+}
+
+SHARED_INLINE uint32_t f16_pair(float first, float second) {
+    return f16_saturating(first) | (uint32_t)f16_saturating(second) << 16;
+}
+
+// 2^bits even levels from the minimum to the maximum, which the header holds as an f16_pair.
+SHARED_INLINE LevelScaling minmax_scaling(uint32_t header, int bits) {
+    float low = f16_to_float((uint16_t)header);
+    LevelScaling scaling = {(f16_to_float((uint16_t)(header >> 16)) - low) / (float)((1 << bits) - 1), 0, low};
+    return scaling;
+}
+
+SHARED_INLINE float minmax_level(float x, LevelScaling scaling, int bits) {
+    float divisor = scaling.scale > 0 ? scaling.scale : 1;
+    return clamp(round_to_even((x - scaling.offset) / divisor), 0, (float)((1 << bits) - 1));
+}
+
+SHARED_INLINE uint32_t minmax_encode(float *x, int count, int stride, int bits) {
     Range range = range_of(x, count, stride);
-    float low = f16_round_saturating(range.low), top = (float)((1 << bits) - 1);
-    float step = (f16_round_saturating(range.high) - low) / top, divisor = step > 0 ? step : 1;
+    uint32_t header = f16_pair(range.low, range.high);
+    LevelScaling scaling = minmax_scaling(header, bits);
     for (int i = 0; i < count * stride; i += stride)
-        x[i] = clamp(round_to_even((x[i] - low) / divisor), 0, top) * step + low;
+        x[i] = minmax_level(x[i], scaling, bits);
+    return header;
 }
 
 SHARED_INLINE float lowest_code(int bits) {
     return -(float)(1 << (bits - 1));
 }
 
-// Two's-complement codes times a scale of either sign.
-SHARED_INLINE void signed_round_trip(float *x, int count, int bits, float scale) {
+// Signed whole levels, for a scale of either sign. Gives that back.
+SHARED_INLINE float signed_encode(float *x, int count, int bits, float scale) {
     float lowest = lowest_code(bits), divisor = scale != 0 ? scale : 1;
     for (int i = 0; i < count; i++)
-        x[i] = clamp(round_to_even(x[i] / divisor), lowest, -lowest - 1) * scale;
+        x[i] = clamp(round_to_even(x[i] / divisor), lowest, -lowest - 1);
+    return scale;
 }
 
 // The f16 scale that takes the first value of largest magnitude to the lowest code.
@@ -80,9 +112,9 @@ SHARED_INLINE float symmetric_scale(const float *x, int count, int bits) {
 }
 
 // 2^bits equal cells up to the largest magnitude, held as f16. Each is read at its middle, so no level is zero.
-SHARED_INLINE void midpoint_round_trip(float *x, int count, int bits) {
+SHARED_INLINE uint32_t midpoint_encode(float *x, int count, int bits) {
     float half = -lowest_code(bits), largest = largest_magnitude(x, count) + 1e-10f, inverse = 1 / largest;
-    float step = f16_round_saturating(largest) / half;
     for (int i = 0; i < count; i++)
-        x[i] = (clamp(floorf(x[i] * inverse * half + half), 0, 2 * half - 1) - (half - 0.5f)) * step;
+        x[i] = clamp(floorf(x[i] * inverse * half + half), 0, 2 * half - 1) - (half - 0.5f);
+    return f16_saturating(largest);
 }

@@ -1,4 +1,5 @@
-// The definition of every cache format: what a head's vector becomes when it is stored and read back, and its size.
+// The definition of every cache format. A head's vector enters the format's basis, and each group of its values is
+// encoded as levels and a header. The simulated round trip decodes those at once; record.h first packs them as bits.
 #pragma once
 
 #include <stdbool.h>
@@ -126,14 +127,18 @@ SHARED_INLINE int format_group_bits(Format format) {
     return 0;
 }
 
-// The codes and scales of the vectors of `count` tokens from position `first` on.
-SHARED_INLINE int64_t format_bits(Format format, int size, bool keys, int64_t first, int64_t count) {
-    int64_t groups = format_spans_tokens(format, keys) ? size * token_group_count(first, count)
-                                                       : count * (format.group ? size / format.group : 1);
-    return count * size * format.bits + groups * format_group_bits(format);
+// How sinks and the recent window hold a cell of this format.
+SHARED_INLINE Format format_spared(Format format) {
+    Format half = {FORMAT_F16, 16, 0, 0, 0, false, false, NULL};
+    return format.kind == FORMAT_EXACT ? format : half;
 }
 
-SHARED_INLINE void group_round_trip(float *x, int count, Format format, const float *scales, int64_t position) {
+SHARED_INLINE int format_group_size(Format format, int size) {
+    return format.group ? format.group : size;
+}
+
+// Turns values into levels, and gives the header: format_group_bits of it.
+SHARED_INLINE uint32_t group_encode(float *x, int count, Format format, const float *scales, int64_t position) {
     switch (format.kind) {
     case FORMAT_EXACT:
         break;
@@ -147,7 +152,7 @@ SHARED_INLINE void group_round_trip(float *x, int count, Format format, const fl
         break;
     case FORMAT_E4M3:
     case FORMAT_SCALED_E4M3:
-        e4m3_round_trip(x, count, format.kind == FORMAT_E4M3 ? 1 : scales[0]);
+        e4m3_encode(x, count, format.kind == FORMAT_E4M3 ? 1 : scales[0]);
         break;
     case FORMAT_E5M2:
         for (int i = 0; i < count; i++)
@@ -155,81 +160,146 @@ SHARED_INLINE void group_round_trip(float *x, int count, Format format, const fl
         break;
     case FORMAT_MINMAX:
     case FORMAT_KIVI:
-        minmax_round_trip(x, count, 1, format.bits);
-        break;
+        return minmax_encode(x, count, 1, format.bits);
     case FORMAT_ABSMAX:
-        signed_round_trip(x, count, format.bits, absmax_scale(x, count, format.bits));
-        break;
+        return f16_from_float(signed_encode(x, count, format.bits, absmax_scale(x, count, format.bits)));
     case FORMAT_SEARCHED:
-        signed_round_trip(x, count, format.bits, searched_scale(x, count, format.bits));
-        break;
+        return f16_from_float(signed_encode(x, count, format.bits, searched_scale(x, count, format.bits)));
     case FORMAT_DICTIONARY:
-        signed_round_trip(x, count, format.bits,
-                          dictionary_scale(x, count, format.bits, scales, format_scale_count(format)));
-        break;
+        return dictionary_encode(x, count, format.bits, scales, format_scale_count(format));
     case FORMAT_SYMMETRIC:
-        signed_round_trip(x, count, format.bits, symmetric_scale(x, count, format.bits));
-        break;
+        return float_to_bits(signed_encode(x, count, format.bits, symmetric_scale(x, count, format.bits)));
     case FORMAT_MIDPOINT:
-        midpoint_round_trip(x, count, format.bits);
-        break;
+        return midpoint_encode(x, count, format.bits);
     case FORMAT_GGML_SIGNED:
-        ggml_signed_round_trip(x, count, format.bits);
-        break;
+        return ggml_signed_encode(x, count, format.bits);
     case FORMAT_GGML_REFITTED:
     case FORMAT_GGML_IQ4:
-        ggml_refitted_round_trip(x, count, format.kind == FORMAT_GGML_REFITTED);
-        break;
+        return ggml_refitted_encode(x, count, format.kind == FORMAT_GGML_REFITTED);
     case FORMAT_GGML_OFFSET:
-        ggml_offset_round_trip(x, count, format.bits);
-        break;
+        return ggml_offset_encode(x, count, format.bits);
     case FORMAT_GGML_Q8:
-        ggml_q8_round_trip(x, count);
-        break;
+        return ggml_q8_encode(x, count);
     case FORMAT_VLLM_INT8:
-        vllm_int8_round_trip(x, count);
-        break;
+        return vllm_int8_encode(x, count);
     case FORMAT_VLLM_FP8:
-        vllm_fp8_round_trip(x, count);
-        break;
+        return vllm_fp8_encode(x, count);
     case FORMAT_VLLM_INT4:
-        vllm_int4_round_trip(x, count);
-        break;
+        return vllm_int4_encode(x, count);
     case FORMAT_LLOYD:
-        lloyd_round_trip(x, count, format.bits);
-        break;
+        return lloyd_encode(x, count, format.bits);
     case FORMAT_MXFP4:
-        mxfp4_round_trip(x, count);
-        break;
-    case FORMAT_PLUGIN: {
-#ifndef __CUDA_ARCH__
-        uint8_t codes[HEAD_SIZE_MAX] = {0};
-        format.plugin->decode(x, codes, plugin_encode(codes, x, count, format.plugin), count);
-#endif
-        break;
+        return mxfp4_encode(x, count);
+    case FORMAT_PLUGIN:
+        return plugin_encode(x, count, format.plugin);
+    case FORMAT_FITTED: {
+        trellis_flip_signs(x, count, position);
+        uint32_t header = trellis_encode(x, count, format.bits);
+        trellis_flip_signs(x, count, position);
+        return header;
     }
-    case FORMAT_FITTED:
-        trellis_flip_signs(x, count, position);
-        trellis_round_trip(x, count, format.bits);
-        trellis_flip_signs(x, count, position);
+    }
+    return 0;
+}
+
+SHARED_INLINE LevelScaling group_scaling(uint32_t header, Format format, const float *scales) {
+    switch (format.kind) {
+    case FORMAT_EXACT:
+    case FORMAT_F16:
+    case FORMAT_BF16:
+    case FORMAT_E4M3:
+    case FORMAT_E5M2:
+    case FORMAT_PLUGIN:
         break;
+    case FORMAT_SCALED_E4M3:
+        return scaling_by(scales[0]);
+    case FORMAT_MINMAX:
+    case FORMAT_KIVI:
+        return minmax_scaling(header, format.bits);
+    case FORMAT_ABSMAX:
+    case FORMAT_SEARCHED:
+    case FORMAT_GGML_SIGNED:
+    case FORMAT_GGML_REFITTED:
+    case FORMAT_GGML_Q8:
+    case FORMAT_GGML_IQ4:
+    case FORMAT_LLOYD:
+    case FORMAT_FITTED:
+        return scaling_by(f16_to_float((uint16_t)header));
+    case FORMAT_DICTIONARY:
+        return scaling_by(dictionary_scale(header, scales));
+    case FORMAT_SYMMETRIC:
+    case FORMAT_VLLM_INT8:
+    case FORMAT_VLLM_FP8:
+        return scaling_by(float_from_bits(header));
+    case FORMAT_MIDPOINT:
+        return scaling_by(f16_to_float((uint16_t)header) / -lowest_code(format.bits));
+    case FORMAT_GGML_OFFSET:
+        return ggml_offset_scaling(header);
+    case FORMAT_VLLM_INT4:
+        return vllm_int4_scaling(header);
+    case FORMAT_MXFP4:
+        return scaling_by(mxfp4_scale(header));
+    }
+    return scaling_by(1);
+}
+
+// Turns levels into the values that are read.
+SHARED_INLINE void group_decode(float *x, int count, uint32_t header, Format format, const float *scales) {
+    if (format.kind == FORMAT_PLUGIN) {
+        plugin_decode(x, count, header, format.plugin);
+        return;
+    }
+    if (!format_group_bits(format) && !format_scale_count(format))
+        return;
+    LevelScaling scaling = group_scaling(header, format, scales);
+    if (format.kind == FORMAT_LLOYD)
+        scaling.scale /= length_of(x, count);
+    for (int i = 0; i < count; i++)
+        x[i] = scaling_apply(scaling, x[i]);
+}
+
+// Into the basis that the format's codes are in, and back.
+SHARED_INLINE void format_enter(float *x, int size, Format format) {
+    if (format.rotated)
+        hadamard_blocks(x, size, format_rotation(format, size));
+    if (format.kind == FORMAT_VLLM_INT4) {
+        vllm_flip_signs(x, size, vllm_int4_gain(size));
+        hadamard_rotate(x, size);
     }
 }
 
-// Its own inverse.
-SHARED_INLINE void format_rotate(float *x, int size, Format format) {
+SHARED_INLINE void format_leave(float *x, int size, Format format) {
+    if (format.kind == FORMAT_VLLM_INT4) {
+        hadamard_rotate(x, size);
+        vllm_flip_signs(x, size, 1 / vllm_int4_gain(size));
+    }
     if (format.rotated)
         hadamard_blocks(x, size, format_rotation(format, size));
 }
 
-// Between the two rotations, a format works on each vector or, if it spans tokens, on each channel.
+// Afterwards a query has the same dot product with a key in that basis as it had with the key itself.
+SHARED_INLINE void format_enter_query(float *x, int size, Format format) {
+    format_enter(x, size, format);
+    for (int i = 0; format.kind == FORMAT_VLLM_INT4 && i < size; i++)
+        x[i] /= vllm_int4_gain(size) * vllm_int4_gain(size);
+}
+
+// What is left of a vector that has waited in the recent window.
+SHARED_INLINE void format_wait(float *x, int size, Format format) {
+    for (int i = 0; format_spared(format).kind == FORMAT_F16 && i < size; i++)
+        x[i] = f16_round_saturating(x[i]);
+}
+
+// In its basis, a format works on each vector or, if it spans tokens, on each channel.
 SHARED_INLINE void vector_round_trip(float *x, int size, Format format, const float *scales, int64_t position) {
-    for (int first = 0, group = format.group ? format.group : size; first < size; first += group)
-        group_round_trip(x + first, group, format, scales, position);
+    for (int first = 0, group = format_group_size(format, size); first < size; first += group)
+        group_decode(x + first, group, group_encode(x + first, group, format, scales, position), format, scales);
 }
 
 SHARED_INLINE void channel_round_trip(float *x, int tokens, int stride, Format format) {
-    minmax_round_trip(x, tokens, stride, format.bits);
+    LevelScaling scaling = minmax_scaling(minmax_encode(x, tokens, stride, format.bits), format.bits);
+    for (int i = 0; i < tokens * stride; i += stride)
+        x[i] = scaling_apply(scaling, x[i]);
 }
 
 // On the [tokens, size] vectors of one TokenGroup. `size` is a multiple of 8 and of the format's group, and `scales`
@@ -237,7 +307,7 @@ SHARED_INLINE void channel_round_trip(float *x, int tokens, int stride, Format f
 SHARED_INLINE void format_round_trip(float *x, int tokens, int size, Format format, const float *scales,
                                      int64_t position, bool keys) {
     for (int token = 0; token < tokens; token++)
-        format_rotate(x + token * size, size, format);
+        format_enter(x + token * size, size, format);
     if (format_spans_tokens(format, keys))
         for (int channel = 0; channel < size; channel++)
             channel_round_trip(x + channel, tokens, size, format);
@@ -245,5 +315,5 @@ SHARED_INLINE void format_round_trip(float *x, int tokens, int size, Format form
         for (int token = 0; token < tokens; token++)
             vector_round_trip(x + token * size, size, format, scales, position + token);
     for (int token = 0; token < tokens; token++)
-        format_rotate(x + token * size, size, format);
+        format_leave(x + token * size, size, format);
 }

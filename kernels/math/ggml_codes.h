@@ -17,34 +17,45 @@ SHARED_INLINE float ggml_signed_code(float scaled, int bits) {
 }
 
 // q4_0, q5_0 and q6_0.
-SHARED_INLINE void ggml_signed_round_trip(float *x, int count, int bits) {
+SHARED_INLINE uint32_t ggml_signed_encode(float *x, int count, int bits) {
     float scale = signed_extreme(x, count) / lowest_code(bits), inverse = inverse_or_zero(scale);
-    scale = f16_round_saturating(scale);
     for (int i = 0; i < count; i++)
-        x[i] = ggml_signed_code(x[i] * inverse, bits) * scale;
+        x[i] = ggml_signed_code(x[i] * inverse, bits);
+    return f16_saturating(scale);
 }
 
 // q4_1 and q5_1.
-SHARED_INLINE void ggml_offset_round_trip(float *x, int count, int bits) {
+SHARED_INLINE uint32_t ggml_offset_encode(float *x, int count, int bits) {
     Range range = range_of(x, count, 1);
     float top = (float)((1 << bits) - 1), step = (range.high - range.low) / top, inverse = inverse_or_zero(step);
-    float low = f16_round_saturating(range.low);
-    step = f16_round_saturating(step);
     for (int i = 0; i < count; i++)
-        x[i] = clamp(floorf((x[i] - range.low) * inverse + 0.5f), 0, top) * step + low;
+        x[i] = clamp(floorf((x[i] - range.low) * inverse + 0.5f), 0, top);
+    return f16_pair(step, range.low);
 }
 
-SHARED_INLINE void ggml_q8_round_trip(float *x, int count) {
+SHARED_INLINE LevelScaling ggml_offset_scaling(uint32_t header) {
+    LevelScaling scaling = {f16_to_float((uint16_t)header), 0, f16_to_float((uint16_t)(header >> 16))};
+    return scaling;
+}
+
+SHARED_INLINE uint32_t ggml_q8_encode(float *x, int count) {
     float scale = largest_magnitude(x, count) / 127, inverse = inverse_or_zero(scale);
-    scale = f16_round_saturating(scale);
     for (int i = 0; i < count; i++)
-        x[i] = round_away(x[i] * inverse) * scale;
+        x[i] = round_away(x[i] * inverse);
+    return f16_saturating(scale);
+}
+
+#define IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
+
+SHARED_INLINE float iq4_level(uint32_t code) {
+    const float levels[] = {IQ4_LEVELS};
+    return level_at(code, levels, 16);
 }
 
 // iq4_nl, or with even levels ik_llama.cpp's q4_0. The scale is fitted to the codes, each weighted by its value
 // squared.
-SHARED_INLINE void ggml_refitted_round_trip(float *x, int count, bool even) {
-    const float levels[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+SHARED_INLINE uint32_t ggml_refitted_encode(float *x, int count, bool even) {
+    const float levels[] = {IQ4_LEVELS};
     float scale = signed_extreme(x, count) / (even ? lowest_code(4) : levels[0]), inverse = inverse_or_zero(scale);
     float overlap = 0, energy = 0;
     for (int i = 0; i < count; i++) {
@@ -54,7 +65,5 @@ SHARED_INLINE void ggml_refitted_round_trip(float *x, int count, bool even) {
         energy += weighted * level;
         x[i] = level;
     }
-    scale = f16_round_saturating(energy > 0 && energy <= FLT_MAX ? overlap / energy : scale);
-    for (int i = 0; i < count; i++)
-        x[i] *= scale;
+    return f16_saturating(energy > 0 && energy <= FLT_MAX ? overlap / energy : scale);
 }

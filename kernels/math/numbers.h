@@ -89,8 +89,12 @@ SHARED_INLINE float round_away(float x) {
     return copysignf(floorf(fabsf(x) + 0x1.fffffep-2f), x);
 }
 
+SHARED_INLINE uint16_t f16_saturating(float x) {
+    return f16_from_float(clamp(x, -F16_MAX, F16_MAX));
+}
+
 SHARED_INLINE float f16_round_saturating(float x) {
-    return f16_to_float(f16_from_float(clamp(x, -F16_MAX, F16_MAX)));
+    return f16_to_float(f16_saturating(x));
 }
 
 // A checkpoint's tensors may lie at any address, hence the copies.

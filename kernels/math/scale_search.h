@@ -67,9 +67,13 @@ SHARED_INLINE float chosen_scale(ScaleChoice choice) {
     return choice.scale < 0 ? -float_from_bits(-choice.scale) : float_from_bits(choice.scale);
 }
 
+// A header is an index among the dictionary's magnitudes, then a sign.
+SHARED_INLINE float dictionary_scale(uint32_t header, const float *dictionary) {
+    return header & 1 ? -dictionary[header >> 1] : dictionary[header >> 1];
+}
+
 // `magnitude_count` is a multiple of SEARCH_WIDTH.
-SHARED_INLINE float dictionary_scale(const float *x, int count, int bits, const float *dictionary,
-                                     int magnitude_count) {
+SHARED_INLINE uint32_t dictionary_encode(float *x, int count, int bits, const float *dictionary, int magnitude_count) {
     ScaleChoice best = {UINT32_MAX, INT32_MAX};
     for (int first = 0; first < magnitude_count; first += SEARCH_WIDTH) {
         float magnitudes[SEARCH_WIDTH];
@@ -78,7 +82,13 @@ SHARED_INLINE float dictionary_scale(const float *x, int count, int bits, const 
             magnitudes[j] = dictionary[first + j];
         best = try_magnitudes(best, x, count, bits, magnitudes);
     }
-    return chosen_scale(best);
+    float scale = signed_encode(x, count, bits, chosen_scale(best));
+    int index = 0;
+    for (int i = 0; i < magnitude_count; i++) {
+        int match = dictionary[i] == fabsf(scale) ? i : 0;
+        index = match > index ? match : index;
+    }
+    return (uint32_t)index << 1 | (scale < 0);
 }
 
 // The f16 candidates put the largest magnitude within bits / 2 codes of 2^(bits - 1). absmax_scale is one of them.

@@ -40,6 +40,11 @@ SHARED_INLINE int trellis_first_near(Levels levels, float place) {
     return (int)clamp(place - 1, 0, 2 * levels.half_count - 4);
 }
 
+SHARED_INLINE uint32_t trellis_index(Levels levels, float level) {
+    float weight;
+    return (uint32_t)(trellis_place(levels, level, &weight) + 0.5f);
+}
+
 SHARED_INLINE int trellis_nearest(int first_near, int subset) {
     return first_near + ((subset - first_near) & 3);
 }
@@ -84,17 +89,22 @@ SHARED_INLINE uint64_t trellis_search(const float *x, int count, float unit, Lev
     return paths[0];
 }
 
+// A bit for each of 32 values from `first` on, a multiple of 32.
+SHARED_INLINE uint32_t trellis_signs(int64_t position, int first) {
+    return (uint32_t)random_key((uint64_t)position, first);
+}
+
 // Its own inverse.
 SHARED_INLINE void trellis_flip_signs(float *x, int size, int64_t position) {
     for (int first = 0; first < size; first += 32) {
-        uint32_t signs = (uint32_t)random_key((uint64_t)position, first);
+        uint32_t signs = trellis_signs(position, first);
         for (int i = 0; i < 32 && first + i < size; i++)
             x[first + i] = float_from_bits(float_to_bits(x[first + i]) ^ signs >> i << 31);
     }
 }
 
 // The scale makes the error orthogonal to the vector, so that attention scores are not shrunk on average.
-SHARED_INLINE void trellis_round_trip(float *x, int size, int bits) {
+SHARED_INLINE uint32_t trellis_encode(float *x, int size, int bits) {
     enum { BLOCK = 64 };
     float energy = 0, overlap = 0;
     for (int i = 0; i < size; i++)
@@ -102,7 +112,7 @@ SHARED_INLINE void trellis_round_trip(float *x, int size, int bits) {
     if (!(energy > 1e-30f && energy < 1e30f)) { // beyond an f16 scale; a NaN stays
         for (int i = 0; i < size; i++)
             x[i] *= 0;
-        return;
+        return 0;
     }
     Levels levels = trellis_levels(bits);
     float unit = sqrtf((float)size / energy), weight;
@@ -118,7 +128,5 @@ SHARED_INLINE void trellis_round_trip(float *x, int size, int bits) {
             x[first + i] = level;
         }
     }
-    float scale = f16_round_saturating(energy / overlap);
-    for (int i = 0; i < size; i++)
-        x[i] *= scale;
+    return f16_saturating(energy / overlap);
 }

@@ -7,7 +7,7 @@ enum { F16_MAGNITUDES = 1 << 15, F16_INFINITY = 0x7C00, ITERATIONS = 100 };
 
 static void load_rotated(float *x, const float *from, int size, Format format) {
     memcpy(x, from, size * sizeof *x);
-    format_rotate(x, size, format);
+    format_enter(x, size, format);
 }
 
 // Absmax scales are f16, so counting them by code sorts them.

@@ -58,12 +58,14 @@ static int64_t tokens_held(const ModelConfig *config, int cell, int64_t length) 
     return window ? MIN(window, length) : length;
 }
 
+PackedShape layer_shape(const ModelConfig *config, int layer, Spared spared, int64_t capacity) {
+    return (PackedShape){config->head_size, spared.sinks, spared.recent, config->windows[layer], capacity};
+}
+
 int64_t cell_bytes(const ModelConfig *config, int cell, Format format, Spared spared, int64_t length) {
-    int64_t held = tokens_held(config, cell, length), sinks_held = MAX(spared.sinks - (length - held), 0);
-    int64_t wide = MIN(held, sinks_held + spared.recent);
-    int64_t coded = format_bits(format, config->head_size, cell_at(config, cell).side == SIDE_KEYS,
-                                length - held + sinks_held, held - wide);
-    return wide * config->head_size * MAX(format.bits, 16) / 8 + divide_up(coded, 8);
+    Cell place = cell_at(config, cell);
+    PackedCell packed = {.format = format, .spared = format_spared(format), .keys = place.side == SIDE_KEYS};
+    return packed_cell_bytes(layer_shape(config, place.layer, spared, length), &packed);
 }
 
 int64_t cache_values(const ModelConfig *config, int64_t length) {

@@ -4,6 +4,7 @@
 #include "cache/cells.h"
 #include "cache/fitted.h"
 #include "cache/format_name.h"
+#include "kernels/math/packed.h"
 
 // The tokens that stay in f16.
 typedef struct {
@@ -44,7 +45,9 @@ int arm_first_layer(const Arm *arm);
 // Why the model cannot have this arm, or NULL if it can.
 char *arm_obstacle(const Arm *arm);
 
-// All that a cell holds of one sequence of that length. `ref` counts as 16 bits.
+PackedShape layer_shape(const ModelConfig *config, int layer, Spared spared, int64_t capacity);
+
+// The buffer that a cell needs for one sequence of up to that length. `ref` counts as 16 bits.
 int64_t cell_bytes(const ModelConfig *config, int cell, Format format, Spared spared, int64_t length);
 
 // The values that the whole cache holds of it.

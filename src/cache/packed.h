@@ -5,6 +5,8 @@
 #include "cache/arm.h"
 #include "kernels/arena.h"
 
+enum { PACKED_CAPACITY_MAX = 1 << 26 };
+
 typedef struct PackedCache PackedCache;
 
 // Borrows the device and the arm, of whose configuration it reads only the shapes and the rotary settings. `ref` is

@@ -17,6 +17,15 @@ DeviceTable table_upload(Arena *arena, FittedTable table) {
                           .bias = arena_upload(arena, table.centre, size * sizeof(float))}};
 }
 
+const Format *query_formats_upload(Arena *arena, Format format, int heads) {
+    if (format.kind == FORMAT_EXACT)
+        return NULL;
+    g_autofree Format *formats = g_new(Format, heads);
+    for (int head = 0; head < heads; head++)
+        formats[head] = format;
+    return arena_upload(arena, formats, heads * sizeof *formats);
+}
+
 static Matrix head_of(Transform transform, Matrix rows, int head) {
     return matrix_cols(rows, head * transform.config->head_size, transform.config->head_size);
 }

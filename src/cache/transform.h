@@ -12,6 +12,9 @@ typedef struct {
 
 DeviceTable table_upload(Arena *arena, FittedTable table);
 
+// For the quantize op, on so many heads. NULL if the format leaves queries as they are.
+const Format *query_formats_upload(Arena *arena, Format format, int heads);
+
 // For some rows of one side of a layer.
 typedef struct {
     Device *device;

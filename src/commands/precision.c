@@ -36,6 +36,8 @@ static bool check_needed_ops(const Run *run, NumberType type, GError **error) {
         g_strv_builder_add(unused, "checksum");
     if (!run->is_one_pass)
         g_strv_builder_add(unused, "attention_matrix");
+    if (!run->decodes)
+        g_strv_builder_add_many(unused, "packed_read", "packed_attention", NULL);
     g_auto(GStrv) names = g_strv_builder_end(unused);
     return check_ops_briefly(run->binding.device, type, (const char *const *)names, error);
 }

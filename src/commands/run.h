@@ -18,6 +18,7 @@ typedef struct {
     // For the memory plan, from a job's `prepare`: its arms or ones as large, `ref` first; and its use of fit text.
     GPtrArray *arms;
     bool fits, needs_backward;
+    bool decodes; // so the packed cache's ops are checked too
     // Or: it scores nothing, and takes the first sample through the layers once, with this much else on the device.
     bool is_one_pass;
     size_t held_bytes;

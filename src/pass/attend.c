@@ -21,7 +21,22 @@ static Attention attention_call(Pass *pass, const LayerWeights *layer, DeviceArm
     return call;
 }
 
+static void attend_packed(const Pass *pass, int layer) {
+    History *history = pass->history;
+    if (config_has_latent(pass->config))
+        absorption_attend(&history->absorption, history->cache, layer, pass->now.attended, pass->now.queries);
+    else
+        packed_cache_attend(history->cache, layer, pass->now.attended, pass->now.queries);
+}
+
 void attend(Pass *pass, const LayerWeights *layer, DeviceArm arm, int64_t first_row) {
+    if (pass->history)
+        packed_cache_append(pass->history->cache, layer->index, pass->now.exact[SIDE_KEYS],
+                            pass->now.exact[SIDE_VALUES]);
+    if (pass_origin(pass) > 0) {
+        attend_packed(pass, layer->index);
+        return;
+    }
     for (int64_t sample = 0, first = 0; sample < pass->batch.count; first += batch_length(pass->batch, sample++)) {
         int64_t length = batch_length(pass->batch, sample), start = MAX(first_row - first, 0);
         if (start < length) {

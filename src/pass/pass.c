@@ -116,6 +116,7 @@ static void add_chunk_buffers(Pass *pass) {
     NumberType type = pass->engine->type;
     pass->embedded = arena_matrix(arena, config->embedding_scale == 1 ? pass->engine->model->embedding.type : TYPE_F32,
                                   rows, config->width);
+    pass->host_embedded = arena_on_host(arena, pass->engine->only_counts ? 0 : matrix_bytes(pass->embedded));
     pass->normed = arena_matrix(arena, type, rows, config->width);
     pass->result =
         arena_matrix(arena, type, rows,
@@ -176,7 +177,7 @@ void pass_embed(Pass *pass, Matrix residual) {
     Matrix table = pass->engine->model->embedding, picked = pass->embedded;
     const int32_t *tokens = batch_sample(pass->batch, 0);
     float scale = pass->config->embedding_scale;
-    g_autofree void *memory = picked.data = g_malloc(matrix_bytes(picked));
+    picked.data = pass->host_embedded;
     for (int64_t first = 0; first < pass->rows; first += pass->chunk_rows) {
         Matrix out = pass_chunk(pass, residual, first);
         picked.rows = out.rows;
@@ -187,7 +188,7 @@ void pass_embed(Pass *pass, Matrix residual) {
             else
                 for (int64_t col = 0; col < table.cols; col++)
                     matrix_set(picked, row, col, scale * matrix_get(table, tokens[first + row], col));
-        pass->device->ops.upload(pass->device, pass->embedded.data, memory, matrix_bytes(picked));
+        pass->device->ops.upload(pass->device, pass->embedded.data, picked.data, matrix_bytes(picked));
         pass->device->ops.convert(pass->device, out, matrix_rows(pass->embedded, 0, out.rows));
     }
 }

@@ -4,6 +4,7 @@
 
 #include "cache/cells.h"
 #include "model/turn.h"
+#include "pass/absorption.h"
 #include "pass/expansion.h"
 #include "pass/mixture.h"
 #include "text/samples.h"
@@ -22,6 +23,14 @@ typedef struct {
     float *log_sum_exp;
 } Activations;
 
+// What a sequence that is decoded keeps of its earlier tokens.
+typedef struct {
+    int64_t length; // before the pass's rows. Above 0, there is only one row, and it reads the cache
+    PackedCache *cache;
+    float **delta_states; // host [layer]
+    Absorption absorption;
+} History;
+
 typedef struct {
     Engine *engine;
     Device *device;
@@ -31,12 +40,14 @@ typedef struct {
     int64_t rows, chunk_rows;
     Matrix rope_table;
     const int32_t *positions; // [rows]
+    History *history;         // or NULL; the batch is then one sample, which is added to it
 
     int layer; // that a block is running
     Activations now;
     Matrix stored[SIDE_COUNT];            // what attention reads of the keys and values
     Matrix embedded, normed, post_normed; // [chunk rows, width]
-    Matrix result;                        // for pass_scratch: what a branch projects out
+    void *host_embedded;
+    Matrix result; // for pass_scratch: what a branch projects out
     // f32 [chunk rows, ...]: `projected`, if that is clipped or has norms over all heads; or the second product of
     // queries
     Matrix shaped;
@@ -70,6 +81,11 @@ Matrix pass_new_attended(Pass *pass, Matrix *gated);
 
 // For a backward pass through this one layer. Those that a pass starts with serve any.
 Activations pass_new_activations(Pass *pass, int layer);
+
+// The position of the first row.
+static inline int64_t pass_origin(const Pass *pass) {
+    return pass->history ? pass->history->length : 0;
+}
 
 void pass_embed(Pass *pass, Matrix residual);
 void pass_report(const Pass *pass, double share_done);

@@ -39,18 +39,14 @@ static const Format *upload_query_formats(Pass *pass, Format format) {
         pass->rounded_queries = arena_matrix(&pass->arena, queries.type, queries.rows, queries.cols);
         pass->wide_queries = arena_matrix(&pass->arena, TYPE_F32, pass->chunk_rows, queries.cols);
     }
-    g_autofree Format *formats = g_new(Format, pass->config->heads);
-    for (int head = 0; head < pass->config->heads; head++)
-        formats[head] = format;
-    return arena_upload(&pass->arena, formats, pass->config->heads * sizeof *formats);
+    return query_formats_upload(&pass->arena, format, pass->config->heads);
 }
 
 DeviceArm storage_add_arm(Pass *pass, const Arm *arm) {
     int cells = cell_count(pass->config);
     g_autofree Format *spared = g_new(Format, cells);
     for (int cell = 0; cell < cells; cell++)
-        spared[cell] =
-            (Format){.kind = arm->formats[cell].kind == FORMAT_EXACT ? FORMAT_EXACT : FORMAT_F16, .bits = 16};
+        spared[cell] = format_spared(arm->formats[cell]);
     for (Side side = 0; side < SIDE_COUNT; side++)
         if (arm->spared.recent && !pass->recent[side].rows)
             pass->recent[side] = pass_new_side(pass, side, pass->engine->type);
@@ -128,7 +124,8 @@ static Matrix round_trip(const Stretch *stretch, Matrix out, Matrix in, int64_t 
                                                      .head_size = stretch->pass->config->head_size,
                                                      .start = edges[part],
                                                      .scales = stretch->scales,
-                                                     .keys = stretch->side == SIDE_KEYS});
+                                                     .keys = stretch->side == SIDE_KEYS,
+                                                     .waited = part && stretch->arm.arm->spared.recent});
     }
     if (stretch->has_tables)
         transform_undo(transform_of(stretch), out, decoded);

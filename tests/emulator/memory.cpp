@@ -157,6 +157,17 @@ void emulator::check_argument(const AttentionMatrix &call) {
     check_array(call.bias, (call.queries.rows + call.keys.rows - 1) * sizeof(float));
 }
 
+void emulator::check_argument(const PackedLayer &layer) {
+    check_argument(layer.cells);
+}
+
+void emulator::check_argument(const PackedAttention &call) {
+    check_argument(call.layer);
+    check_argument(call.rope);
+    check_argument(call.out);
+    check_argument(call.queries);
+}
+
 void emulator::check_argument(const AttentionGradients &gradients) {
     for (Matrix matrix :
          {gradients.out, gradients.queries, gradients.keys, gradients.values, gradients.far_keys, gradients.far_values})

@@ -74,7 +74,7 @@ TEST(rotation_is_the_sylvester_matrix_on_each_block) {
         for (int row = 0, size = sizes[s][0], block = sizes[s][1]; row < size; row++) {
             float x[HEAD_SIZE_MAX] = {0};
             x[row] = 1;
-            format_rotate(x, size, named("mm4_rot"));
+            format_enter(x, size, named("mm4_rot"));
             for (int col = 0; col < size; col++) {
                 double sign = __builtin_parity(row % block & col % block) ? -1 : 1;
                 assert_near(x[col], row / block == col / block ? sign / sqrt(block) : 0, 1e-6);
@@ -145,8 +145,8 @@ TEST(bits_count_every_byte) {
     assert_near(bits_of("q8_g32/q3_g16_rot", 0, 2048), (8.5 + 4) / 2, 0);
     assert_near(bits_of("q4_g32+sinks4+recent32", 0, 2048), (36 * 16 + 2012 * 4.5) / 2048, 1e-7);
     assert_near(bits_of("mm2+recent32+sinks4", 0, 20), 16, 0);
-    // The sliding layer holds 100 tokens, and its sinks are gone.
-    assert_near(bits_of("mm4+sinks4+recent8", 100, 1000), (20 * 16 + 1080 * 4.5) / 1100, 1e-7);
+    // The sliding layer holds 100 tokens, and still has the room that its sinks took.
+    assert_near(bits_of("mm4+sinks4+recent8", 100, 1000), (24 * 16 + 1080 * 4.5) / 1100, 1e-7);
     assert_near(bits_of("d5/d6_rot", 0, 2048), (3.15625 + 3.1875) / 2, 0);
     assert_near(bits_of("int4_g64", 0, 2048), 4.5, 0);
     assert_near(bits_of("kivi2", 0, 2048), (32 * 16 + 2016 * 3) / 2048.0, 1e-7);

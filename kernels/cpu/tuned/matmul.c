@@ -118,22 +118,50 @@ static void multiply_panel(TileRow *block_sums, const uint32_t *in, int64_t rows
     }
 }
 
-static void store_block(const Product *product, BlockSums sums, int64_t top, int64_t rows, int64_t left, int panels) {
+// `values` is changed too.
+static void store_values(const Product *product, float *values, int64_t row, int64_t left, int panels) {
     int64_t cols = MIN(panels * TILE_COLS, product->out.cols - left);
+    void *out = matrix_at(product->out, row, left);
+    if (product->bias)
+        for (int64_t col = 0; col < cols; col++)
+            values[col] += product->bias[left + col];
+    if (product->accumulate)
+        for (int64_t col = 0; col < cols; col++)
+            ((float *)out)[col] += values[col];
+    else
+        row_from_floats(out, product->out.type, values, cols);
+}
+
+static void store_block(const Product *product, BlockSums sums, int64_t top, int64_t rows, int64_t left, int panels) {
     float values[BLOCK_PANELS * TILE_COLS] = {0};
     for (int64_t row = 0; row < MIN(rows, product->out.rows - top); row++) {
         for (int panel = 0; panel < panels; panel++)
             for (int vector = 0; vector < TILE_VECTORS; vector++)
                 store(values + panel * TILE_COLS + vector * LANES, sums[panel][row][vector]);
-        void *out = matrix_at(product->out, top + row, left);
-        if (product->bias)
-            for (int64_t col = 0; col < cols; col++)
-                values[col] += product->bias[left + col];
-        if (product->accumulate)
-            for (int64_t col = 0; col < cols; col++)
-                ((float *)out)[col] += values[col];
-        else
-            row_from_floats(out, product->out.type, values, cols);
+        store_values(product, values, top + row, left, panels);
+    }
+}
+
+// One row is as fast as its weights arrive, so each thread reads its share of them as one stream. The sums have the
+// order of a tile's.
+static void multiply_row(const Product *product, int64_t panels) {
+    enum { FETCH_AHEAD = 4096 };
+#pragma omp parallel for if (panels * product->words * TILE_COLS > 2 * PARALLEL_VALUES)
+    for (int64_t panel = 0; panel < panels; panel++) {
+        const TileRow *weights = product->weights + panel * product->words;
+        TileRow sums = {0};
+        for (int64_t k = 0; k < product->words; k++) {
+            UNROLLED
+            for (int vector = 0; vector < TILE_VECTORS; vector++) {
+                if (vector * sizeof(Floats) % 64 == 0)
+                    __builtin_prefetch((const char *)&weights[k][vector] + FETCH_AHEAD);
+                sums[vector] = multiply_add(sums[vector], (Floats)(product->in[k] + (Words){0}), weights[k][vector]);
+            }
+        }
+        float values[TILE_COLS];
+        for (int vector = 0; vector < TILE_VECTORS; vector++)
+            store(values + vector * LANES, sums[vector]);
+        store_values(product, values, 0, panel * TILE_COLS, 1);
     }
 }
 
@@ -166,6 +194,11 @@ void OF_PATH(matmul)(Device *device, Matrix out, Matrix in, const Weights *weigh
     if (!packed)
         return;
     Product product = {out, packed, weights->data, bias, accumulate, words, rows};
+    if (in.rows == 1) {
+        row_convert(packed, WORD_TYPE, in.data, in.type, in.cols);
+        multiply_row(&product, divide_up(weights->outputs, TILE_COLS));
+        return;
+    }
     int64_t block_rows = round_up(divide_up(rows, divide_up(rows, BLOCK_ROWS)), TILE_ROWS);
     int64_t row_blocks = divide_up(rows, block_rows), panels = divide_up(weights->outputs, TILE_COLS);
     int64_t block_panels = CLAMP(panels * row_blocks / (6 * omp_get_max_threads()), 1, BLOCK_PANELS);

@@ -23,6 +23,8 @@ static void install(Device *device) {
     device->ops.matmul = OF_PATH(matmul);
     device->ops.attention = OF_PATH(attention);
     device->ops.attention_backward = OF_PATH(attention_backward);
+    device->ops.packed_attention = OF_PATH(packed_attention);
+    OF_PATH(install_codes)(&device->ops);
     OF_PATH(install_logits)(&device->ops);
     OF_PATH(install_rows)(&device->ops);
     OF_PATH(install_experts)(&device->ops);

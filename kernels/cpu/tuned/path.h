@@ -27,7 +27,8 @@ size_t OF_PATH(delta_backward_bytes)(const DeltaRule *rule, int64_t rows);
 void OF_PATH(delta_backward)(Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call);
 #endif
 
-void OF_PATH(quantize)(Device *device, const Quantize *call);
+void OF_PATH(packed_attention)(Device *device, const PackedAttention *call);
+void OF_PATH(install_codes)(Ops *ops);
 void OF_PATH(install_rows)(Ops *ops);
 void OF_PATH(install_experts)(Ops *ops);
 void OF_PATH(install_logits)(Ops *ops);

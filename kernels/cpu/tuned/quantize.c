@@ -1,6 +1,8 @@
+// The ops that make codes and read them exactly.
+#include "kernels/cpu/packed_rows.h"
 #include "kernels/cpu/tuned/path.h"
 
-void OF_PATH(quantize)(G_GNUC_UNUSED Device *device, const Quantize *call) {
+static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
     int size = call->head_size, heads = (int)call->in.cols / size;
     int64_t groups = token_group_count(call->start, call->in.rows);
     PARALLEL_ROWS(call->in)
@@ -10,6 +12,8 @@ void OF_PATH(quantize)(G_GNUC_UNUSED Device *device, const Quantize *call) {
         float stored[TOKEN_GROUP * HEAD_SIZE_MAX];
         for (int row = 0; row < group.count; row++)
             memcpy(stored + row * size, matrix_at(call->in, group.first + row, head * size), size * sizeof *stored);
+        if (call->waited)
+            format_wait(stored, group.count * size, call->formats[head]);
         format_round_trip(stored, group.count, size, call->formats[head], call->scales, call->start + group.first,
                           call->keys);
         for (int row = 0; row < group.count; row++) {
@@ -20,4 +24,19 @@ void OF_PATH(quantize)(G_GNUC_UNUSED Device *device, const Quantize *call) {
                             size);
         }
     }
+}
+
+// Even one token's codes are worth sharing out.
+static void packed_append(G_GNUC_UNUSED Device *device, const PackedLayer *layer, Matrix in) {
+    append_rows(layer, in, in.rows * in.cols > PARALLEL_VALUES / 64);
+}
+
+static void packed_read(G_GNUC_UNUSED Device *device, Matrix out, const PackedLayer *layer, int64_t first) {
+    read_rows(out, layer, first, out.rows * out.cols > PARALLEL_VALUES / 8);
+}
+
+void OF_PATH(install_codes)(Ops *ops) {
+    ops->quantize = quantize;
+    ops->packed_append = packed_append;
+    ops->packed_read = packed_read;
 }

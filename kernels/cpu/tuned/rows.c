@@ -189,7 +189,6 @@ void OF_PATH(install_rows)(Ops *ops) {
     ops->rope = rotate;
     ops->activate = activate;
     ops->clip = clip;
-    ops->quantize = OF_PATH(quantize);
     ops->head_dots = head_dots;
     ops->norm_backward = norm_backward;
     ops->activate_backward = activate_backward;

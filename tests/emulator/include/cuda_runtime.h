@@ -84,6 +84,11 @@ void check_argument(const Quantize &call);
 void check_argument(const Attention &call);
 void check_argument(const AttentionMatrix &call);
 void check_argument(const AttentionGradients &gradients);
+void check_argument(const PackedLayer &layer);
+void check_argument(const PackedAttention &call);
+inline void check_argument(const Stretches &work) {
+    check_argument(work.queries);
+}
 inline void check_argument(const RowSum &call) {
     check_argument(call.out);
     check_argument(call.in);

@@ -1,0 +1,75 @@
+// What moves values between a vector's lanes, and the rest of what decoding needs beyond simd.h.
+#pragma once
+
+#include "kernels/cpu/tuned/tile.h"
+
+typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
+
+INLINE Words lane_numbers(void) {
+    Words numbers;
+    for (int i = 0; i < LANES; i++)
+        numbers[i] = i;
+    return numbers;
+}
+
+// From a table of two vectors. Higher bits of an index are ignored.
+INLINE Floats pick(Floats low, Floats high, Words index) {
+#if defined(X86_INTRINSICS) && LANES == 16
+    return _mm512_permutex2var_ps(low, (__m512i)index, high);
+#elif defined(X86_INTRINSICS)
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, (__m256i)index),
+                            _mm256_permutevar8x32_ps(high, (__m256i)index), (Floats)(index << 28));
+#else
+    const Floats table[] = {low, high};
+    Floats picked;
+    for (int i = 0; i < LANES; i++)
+        picked[i] = table[index[i] / LANES % 2][index[i] % LANES];
+    return picked;
+#endif
+}
+
+// The same in 16 bits.
+INLINE Halves pick_halves(Halves low, Halves high, Halves index) {
+#if defined(X86_INTRINSICS) && LANES == 16
+    return (Halves)_mm512_permutex2var_epi16((__m512i)low, (__m512i)index, (__m512i)high);
+#else
+    const Halves table[] = {low, high};
+    Halves picked;
+    for (int i = 0; i < 2 * LANES; i++)
+        picked[i] = table[index[i] / (2 * LANES) % 2][index[i] % (2 * LANES)];
+    return picked;
+#endif
+}
+
+// Of LANES vectors, in place.
+INLINE void transpose_square(Floats *rows) {
+    Words zip = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES;
+    UNROLLED
+    for (int step = 1; step < LANES; step *= 2) {
+        Floats zipped[LANES];
+        UNROLLED
+        for (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = pick(rows[i], rows[i + LANES / 2], zip);
+            zipped[2 * i + 1] = pick(rows[i], rows[i + LANES / 2], zip + LANES / 2);
+        }
+        UNROLLED_BY(16)
+        for (int i = 0; i < LANES; i++)
+            rows[i] = zipped[i];
+    }
+}
+
+// Within 3e-7.
+INLINE Floats inverse_root(Floats x) {
+#ifdef X86_INTRINSICS
+#if LANES == 16
+    Floats guess = _mm512_rsqrt14_ps(x);
+#else
+    Floats guess = _mm256_rsqrt_ps(x);
+#endif
+    return guess * (1.5f - 0.5f * x * guess * guess);
+#else
+    for (int i = 0; i < LANES; i++)
+        x[i] = 1 / sqrtf(x[i]);
+    return x;
+#endif
+}
