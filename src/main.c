@@ -13,10 +13,11 @@ static const struct {
     bool (*run)(Options *options, GError **error);
     bool collective;
 } commands[COMMAND_COUNT] = {
-    [CALIBRATE] = {command_calibrate, true}, [EVALUATE] = {command_evaluate, true},
-    [ALLOCATE] = {command_allocate, true},   [SELFTEST] = {command_selftest, true},
-    [SHOW] = {command_show, false},          [TOKENIZE] = {command_tokenize, false},
-    [EXTRACT] = {command_extract, true},     [FETCH] = {command_fetch, false},
+    [EXPORT] = {command_export, false},     [CALIBRATE] = {command_calibrate, true},
+    [EVALUATE] = {command_evaluate, true},  [ALLOCATE] = {command_allocate, true},
+    [SELFTEST] = {command_selftest, true},  [SHOW] = {command_show, false},
+    [TOKENIZE] = {command_tokenize, false}, [EXTRACT] = {command_extract, true},
+    [FETCH] = {command_fetch, false},
 };
 
 static bool run_alone(Options *options, GError **error) {

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from program import Program, build_plugin
+from program import SMALL_PLAN, Program, build_plugin
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -33,6 +33,16 @@ def hybrid(tmp_path_factory):
     import tiny_models
 
     return tiny_models.save(tmp_path_factory.mktemp("models") / "tiny-hybrid", **tiny_models.HYBRID)
+
+
+@pytest.fixture(scope="session")
+def swept(build, tmp_path_factory):
+    """A model whose head size every engine takes, and its default calibration."""
+    import tiny_models
+
+    folder = tmp_path_factory.mktemp("swept")
+    model = tiny_models.save(folder / "model", head_dim=64, num_hidden_layers=5)
+    return model, Program(build, folder).job("--model", model, *SMALL_PLAN, "--formats", "mm4", "--bits", 7)
 
 
 @pytest.fixture

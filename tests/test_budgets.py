@@ -71,6 +71,25 @@ def test_an_impossible_budget_is_refused_with_the_nearest(kvcal, llama, budget, 
     assert np.median(widths) == (8 if flag == "--max-kl" else 1)
 
 
+def test_a_refused_limit_keeps_its_sweep(kvcal, llama, tmp_path):
+    job = ["--model", llama, *SMALL_PLAN, "--formats", "mm3,mm4", "--max-kl", 1e-9, "--out", "kept"]
+    assert "the sweep is kept in kept" in kvcal.refusal(*job, ranks=2)
+    log = (tmp_path / "kept/run.log").read_text()
+    assert "the nearest is --max-kl" in kvcal.refusal(*job)
+    assert (tmp_path / "kept/run.log").read_text() == log
+    assert kvcal.job("allocate", "kept", "--bits", 5.5).arms["plan"]["bits"] <= 5.5
+
+
+def test_values_have_one_table_before_and_after_rope(kvcal, llama):
+    both, *alone = (
+        kvcal.job("--model", llama, *SMALL_PLAN, "--formats", formats, "--bits", 7).datasets
+        for formats in ("fit3,fit4_post", "fit3", "fit4_post")
+    )
+    for place, (table, own) in enumerate(zip(("sweep/tables", "sweep/tables_post"), alone, strict=True)):
+        assert (both[table] == own[table]).all()
+        assert (both["sweep/kl"][..., place - 2] == own["sweep/kl"][..., -1]).all()
+
+
 @pytest.mark.parametrize("limit", [0.1, 0.003])
 @pytest.mark.release_only
 def test_max_kl_holds_on_held_out_text_without_waste(kvcal, llama, limit):

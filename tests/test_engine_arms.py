@@ -101,6 +101,29 @@ def test_layers_that_differ(kvcal, tmp_path, settings):
         assert np.median(abs(result.datasets["scores/kl"][index] - kl)) < 0.01 * kl.mean() + 2e-7, name
 
 
+def test_bands_and_skipped_layers_match_transformers(kvcal, swept):
+    names = {
+        "ik_llama.cpp:2xq6_0-q4_1_rot-1xf16/q4_0-4xiq4_nl": (
+            ["q6_0_rot", "q6_0_rot", "q4_1_rot", "q4_1_rot", "f16"],
+            ["q4_0_refit", *["iq4_nl"] * 4],
+        ),
+        "vllm:int4_per_token_head+skip0.3": (["ref", "int4_head", "int4_head", "ref", "int4_head"],) * 2,
+    }
+    arms = ",".join([*names, "vllm:fp8+skip0.1.2.3", "vllm:fp8+skip0.1.2.3.4"])
+    result = kvcal.job("evaluate", "--model", swept[0], *SMALL, "--precision", "f32", "--arms", arms)
+    found = result.datasets["scores/kl"]
+    for index, formats in enumerate(names.values(), 1):
+
+        def cache(x, layer, side, formats=formats):
+            return format_rules.round_trip(x, formats[side][layer]), x
+
+        kl = oracle.scores(oracle.load(swept[0]), sample_windows(), 48, cache)[0]
+        assert np.median(abs(found[index] - kl)) < 0.01 * kl.mean()
+    # The queries of skipped layers are not cast; and no scored position gets past the quantized cache.
+    assert found[3].min() > 0 == found[4].max()
+    assert found[3].mean() < 1e-3
+
+
 def test_plans_keep_their_own_tables_from_span_to_span(kvcal, llama):
     plans = [
         f"plan:{kvcal.job('--model', llama, *SMALL_PLAN, '--formats', name).folder}" for name in ("fit", "fit_post")
@@ -172,6 +195,12 @@ def test_the_table_names_the_engines_that_load_an_arm(kvcal, tmp_path):
         ("ik_llama.cpp:f16_rot", 'unknown cache type "f16_rot"'),
         ("vllm:fp8/float16", "vllm has one type for both keys and values"),
         ("sglang:nvfp4", "kvcal does not simulate sglang's nvfp4"),
+        ("exllamav3:16/4", "quantizes both sides or neither"),
+        ("llama.cpp:1xq8_0-q4_0", "llama.cpp has one type for all layers"),
+        ("ik_llama.cpp:4xq8_0-q4_0", '"4xq8_0" is no band: write 1 to 3 layers'),
+        ("ik_llama.cpp:q4_0-1xq8_0_rot", "_rot follows only the middle type"),
+        ("sglang:fp8_e4m3+skip0", "sglang cannot skip layers"),
+        ("vllm:fp8+skip0.3", '+skip has "3"'),
         ("kivi2+recent8", "kivi2 needs a recent window of at least 32, not 8"),
     ],
 )

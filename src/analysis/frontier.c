@@ -109,6 +109,10 @@ static void add_bands(GArray *offers, const Search *search, const Uniform *middl
         for (int head = first != middle; head < (first == middle ? 1 : layers); head++)
             for (const Uniform *last = search->uniforms; last < end; last++)
                 for (int tail = last != middle; tail < (last == middle ? 1 : layers - head); tail++) {
+                    // Two stretches have two spellings, and the longer is then the middle one.
+                    if (!(head && tail) && 2 * (head + tail) > layers &&
+                        engine_can_request_rotation(setting.engine, type_of(head ? first : last)))
+                        continue;
                     own->first = (Band){type_of(first), head};
                     own->last = (Band){type_of(last), tail};
                     admit(offers, &setting,

@@ -55,13 +55,17 @@ typedef struct {
     const char *const *scaled_families; // the model types whose loaders read them
     bool has_head_scales;
     const char *serve_command;    // before a model's folder
-    const char *unscaled_symptom; // what its log says if it has not read them
+    const char *unscaled_symptom; // how to tell that it has not read them
 } ServingEngine;
 
 extern const ServingEngine serving_engines[]; // ends with a NULL name
 
 // Both engines that rotate do so only where the head size is a multiple of this.
 enum { ENGINE_ROTATION_MIN = 64 };
+
+// A predicted KL's bound is this many times as high: it has no interval, and recall text can cost twice what the fitted
+// mix does.
+enum { PREDICTION_MARGIN = 2 };
 
 const ServingEngine *engine_find(const char *name, GError **error);
 

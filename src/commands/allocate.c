@@ -30,9 +30,8 @@ static bool solve(Results *results, ResultFolder *folder, const Options *options
         !budget_check_engine(&sweep, budget, error) || !budget_check(&sweep, budget, error))
         return false;
     g_autoptr(Arm) plan = budget_allocate(&sweep, budget);
-    json_object_update_new(results_add_arm(results, plan, budget.length),
-                           json_pack("{sf si}", "predicted_kl", sweep_predict(&sweep, plan), "length",
-                                     json_member_count(json_array_get(json_object_get(summary, "arms"), 0), "length")));
+    results_add_prediction(results, plan, budget.length, sweep_predict(&sweep, plan),
+                           json_member_count(json_array_get(json_object_get(summary, "arms"), 0), "length"));
     results_add_budget(results, budget);
     results_add_plan(results, plan, &sweep);
     results_add_engines(results, &sweep, budget, plan, options->safe_kl);

@@ -12,6 +12,7 @@
 typedef struct {
     Sweep sweep;
     Budget budget;
+    double nearest_kl; // that a plan holds, if none holds --max-kl
     bool exact_layers[LAYERS_MAX];
 } Calibration;
 
@@ -118,8 +119,36 @@ static Arm *find_plan(Calibration *calibration, Run *run, Results *results, GErr
     if (!sweep_by_gradient(sweep, run, results, error) ||
         (options_use(run->options, "exact") && !sweep_exactly(sweep, run, calibration->exact_layers, error)))
         return NULL;
-    return calibration->budget.kind == BUDGET_KL ? tuning_find_plan(run, sweep, calibration->budget, error)
-                                                 : budget_allocate(sweep, calibration->budget);
+    return calibration->budget.kind == BUDGET_KL
+               ? tuning_find_plan(&calibration->nearest_kl, run, sweep, calibration->budget, error)
+               : budget_allocate(sweep, calibration->budget);
+}
+
+static bool verify_plan(const Calibration *calibration, const GPtrArray *arms, Run *run, Results *results,
+                        GError **error) {
+    const Sweep *sweep = &calibration->sweep;
+    for (Set set = SET_SCORED; set <= SET_RECALL; set++) {
+        g_auto(Measurements) measured = {0};
+        if (samples_count(&run->inputs.sets[set]) == 0)
+            continue;
+        if (!verify_arms(&measured, run, set, arms, sweep_is_priced(sweep) ? sweep : NULL, error))
+            return false;
+        if (set == SET_RECALL)
+            results_add_recall(results, &measured);
+        else
+            results_add_measurements(results, set == SET_LONG ? "/long" : "", &measured, calibration->budget.length);
+    }
+    return true;
+}
+
+// The sweep is still stored, so that another limit need not repeat it.
+static void refuse_limit(const Calibration *calibration, const Arm *plan, const Run *run, Results *results) {
+    results_add_prediction(results, plan, calibration->budget.length, sweep_predict(&calibration->sweep, plan),
+                           window_length(run->options->context, run->options->scored));
+    json_object_set_new(results->summary, "refusal",
+                        json_sprintf("no plan of these --formats holds --max-kl %g, though the sweep is kept in %s for "
+                                     "allocate; the nearest is --max-kl %g",
+                                     calibration->budget.limit, run->folder.path, calibration->nearest_kl));
 }
 
 static bool calibrate(void *context, Run *run, Results *results, GError **error) {
@@ -135,17 +164,11 @@ static bool calibrate(void *context, Run *run, Results *results, GError **error)
     if (!plan)
         return false;
     g_autoptr(GPtrArray) arms = with_rivals(plan, sweep, calibration->budget);
-    for (Set set = SET_SCORED; set <= SET_RECALL; set++) {
-        g_auto(Measurements) measured = {0};
-        if (samples_count(&sets[set]) == 0)
-            continue;
-        if (!verify_arms(&measured, run, set, arms, sweep_is_priced(sweep) ? sweep : NULL, error))
-            return false;
-        if (set == SET_RECALL)
-            results_add_recall(results, &measured);
-        else
-            results_add_measurements(results, set == SET_LONG ? "/long" : "", &measured, calibration->budget.length);
-    }
+    // An engine's finest setting is still the answer, and its table says whether that is safe.
+    if (calibration->nearest_kl > 0 && !calibration->budget.engine)
+        refuse_limit(calibration, plan, run, results);
+    else if (!verify_plan(calibration, arms, run, results, error))
+        return false;
     results_add_sweep(results, sweep);
     results_add_plan(results, plan, sweep);
     if (sweep_is_priced(sweep)) {

@@ -9,6 +9,7 @@ bool command_allocate(Options *options, GError **error);
 bool command_extract(Options *options, GError **error);
 bool command_selftest(Options *options, GError **error);
 
+bool command_export(Options *options, GError **error);
 bool command_show(Options *options, GError **error);
 bool command_tokenize(Options *options, GError **error);
 bool command_fetch(Options *options, GError **error);

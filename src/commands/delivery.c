@@ -37,9 +37,15 @@ void delivery_describe(Results *results, const Options *options, double started,
     results->summary = summary;
 }
 
+// A job that is refused only after long work still stores that.
+static bool check_not_refused(const json_t *summary, GError **error) {
+    const char *refusal = json_member_text(summary, "refusal", NULL);
+    return !refusal || fail_input(error, "%s", refusal);
+}
+
 static bool print_stored(const ResultFolder *folder, GError **error) {
     g_autoptr(json_t) summary = folder_read_summary(folder->path, error);
-    if (!summary)
+    if (!summary || !check_not_refused(summary, error))
         return false;
     log_say("This job has finished before; --force runs it again.");
     tables_print(summary);
@@ -48,10 +54,10 @@ static bool print_stored(const ResultFolder *folder, GError **error) {
 
 bool delivery_finish(const ResultFolder *folder, const Results *results, GError **error) {
     // Printed first, so that the answer survives a disk that is full.
-    if (!folder->finished && cluster_leads())
+    if (!folder->finished && cluster_leads() && check_not_refused(results->summary, NULL))
         tables_print(results->summary);
     if (folder->finished ? !cluster_agree(!cluster_leads() || print_stored(folder, error), error)
-                         : !folder_commit(folder, results, error))
+                         : !folder_commit(folder, results, error) || !check_not_refused(results->summary, error))
         return false;
     log_detail("finished");
     if (cluster_leads())

@@ -23,7 +23,7 @@ static bool measure_bound(double *bound, Run *run, const Sweep *sweep, Arm *plan
     return true;
 }
 
-Arm *tuning_find_plan(Run *run, const Sweep *sweep, Budget budget, GError **error) {
+Arm *tuning_find_plan(double *nearest, Run *run, const Sweep *sweep, Budget budget, GError **error) {
     g_autoptr(Arm) best = NULL;
     double limit = budget.limit;
     budget.limit *= AIM * AIM * AIM; // an upper bound lies above the mean that is predicted
@@ -41,10 +41,8 @@ Arm *tuning_find_plan(Run *run, const Sweep *sweep, Budget budget, GError **erro
             if (bound >= NEAR_ENOUGH * limit || bound == 0)
                 break;
         } else if (!best && (predicted > budget.limit || predicted == 0)) { // there is no finer plan
-            error_set(error, EXIT_BAD_INPUT, "no %s%s holds --max-kl %g; the nearest is --max-kl %g",
-                      budget.engine ? "setting of " : "plan of these --formats",
-                      budget.engine ? budget.engine->name : "", limit, round_up_for_user(bound));
-            return NULL;
+            *nearest = round_up_for_user(bound);
+            return g_steal_pointer(&plan);
         }
         budget.limit = predicted * AIM * limit / bound;
     }

@@ -5,4 +5,5 @@
 #include "commands/run.h"
 
 // Collective. The smallest plan that was tried whose upper bound holds on the tuning text and on recall text.
-Arm *tuning_find_plan(Run *run, const Sweep *sweep, Budget budget, GError **error);
+// If none holds, the finest, and `nearest` gets the limit that it would hold.
+Arm *tuning_find_plan(double *nearest, Run *run, const Sweep *sweep, Budget budget, GError **error);

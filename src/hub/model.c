@@ -63,12 +63,33 @@ static bool gather_tokenizer(HubRepo *repo, GError **error) {
     return file && (file == hub_tokenizer_files[0] || snapshot_get(repo, HUB_TOKENIZER_SETTINGS, cure, error));
 }
 
+static bool gather_serving_files(HubRepo *repo, GError **error) {
+    static const char *const files[] = {"tokenizer.json",
+                                        "tokenizer.model",
+                                        HUB_TOKENIZER_SETTINGS,
+                                        "special_tokens_map.json",
+                                        "added_tokens.json",
+                                        "generation_config.json",
+                                        "chat_template.jinja",
+                                        "chat_template.json",
+                                        "preprocessor_config.json",
+                                        "processor_config.json",
+                                        "video_preprocessor_config.json"};
+    GError *cause = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(files) && !cause && !repo->settings.offline; i++)
+        snapshot_try(repo, files[i], &cause);
+    if (cause)
+        g_propagate_error(error, cause);
+    return !cause;
+}
+
 static bool gather_parts(HubRepo *repo, const void *wanted, GError **error) {
     HubParts parts = *(const HubParts *)wanted;
     return (!(parts & HUB_CONFIG) ||
             snapshot_get(repo, CONFIG, "choose an upload in transformers' format, not GGUF or an adapter", error)) &&
            (!(parts & HUB_TOKENIZER) || gather_tokenizer(repo, error)) &&
-           (!(parts & HUB_WEIGHTS) || gather_weights(repo, error));
+           (!(parts & HUB_WEIGHTS) || gather_weights(repo, error)) &&
+           (!(parts & HUB_SERVING) || gather_serving_files(repo, error));
 }
 
 static bool gather_checkpoint(HubRepo *repo, const void *file, GError **error) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cache/engine_table.h"
 #include "job/job_file.h"
 #include "job/paths.h"
 
@@ -133,12 +134,14 @@ static void expand_smoke(GHashTable *flags, GHashTable *job) {
     suggest(job, "arms", "ref,q4_g32,q3_g32,q3_g32_rot,d5_rot,d6_rot,d5_norot,d6_norot");
 }
 
-// With --engine and no budget, the smallest safe setting is wanted.
-static void suggest_safe_budget(GHashTable *flags, GHashTable *job) {
-    const Option *engine = option_find("engine", NULL), *safe = option_find("safe-kl", NULL);
-    const char *limit = g_hash_table_lookup(g_hash_table_contains(flags, safe) ? flags : job, safe);
-    if (g_hash_table_contains(flags, engine) || g_hash_table_contains(job, engine))
-        suggest(job, "max-kl", limit ? limit : safe->fallback);
+// With --engine and no budget, the smallest safe setting is wanted. allocate has only predictions to go by.
+static bool set_safe_budget(Options *options, GError **error) {
+    if (!options->engine || options->command == EXPORT || options->memory > 0 ||
+        options->numbers_set & (option_bit(option_find("bits", NULL)) | option_bit(option_find("max-kl", NULL))))
+        return true;
+    g_autofree char *limit =
+        g_strdup_printf("%.17g", options->safe_kl / (options->command == ALLOCATE ? PREDICTION_MARGIN : 1));
+    return option_set(options, option_find("max-kl", NULL), limit, error);
 }
 
 static bool check_together(const Options *options, GError **error) {
@@ -176,10 +179,14 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     if ((job_path && !read_job(options, job, job_path, error)) || !check_applies(flags, options->command, error))
         return false;
     expand_smoke(flags, job);
-    suggest_safe_budget(flags, job);
+    const Option *engine = option_find("engine", NULL);
+    if (g_hash_table_contains(flags, engine) || g_hash_table_contains(job, engine))
+        suggest(job, "bits", NULL);
+    if (options->command == EXPORT)
+        suggest(job, "model", NULL); // the folder names it
     if (options->command == EXTRACT)
         suggest(job, "length", "5000");
-    return apply(options, flags, job, error) &&
+    return apply(options, flags, job, error) && set_safe_budget(options, error) &&
            (options->help || options->version ||
             (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error)));
 }

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-typedef enum { CALIBRATE, EVALUATE, ALLOCATE, EXTRACT, SHOW, TOKENIZE, FETCH, SELFTEST, COMMAND_COUNT } Command;
+typedef enum { CALIBRATE, EVALUATE, ALLOCATE, EXPORT, EXTRACT, SHOW, TOKENIZE, FETCH, SELFTEST, COMMAND_COUNT } Command;
 
 typedef struct {
     const char *name, *operand, *help;
@@ -27,7 +27,7 @@ typedef struct {
     bool save_samples, npz;
     char *engine;
     double safe_kl;
-    bool any_kernels;
+    bool any_kernels, head_scales;
     char *device, *precision, *out, *scratch;
     int threads;
     double rank_memory, save_every;

@@ -159,6 +159,15 @@ void checkpoint_close(Checkpoint *checkpoint) {
     g_free(checkpoint);
 }
 
+json_t *checkpoint_shards(const Checkpoint *checkpoint) {
+    json_t *shards = json_object();
+    for (guint i = 0; i < checkpoint->shards->len; i++) {
+        const Shard *shard = checkpoint->shards->pdata[i];
+        json_object_set(shards, shard->path, shard->header);
+    }
+    return shards;
+}
+
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name) {
     return g_hash_table_contains(checkpoint->shard_of, name);
 }

@@ -39,5 +39,8 @@ void checkpoint_let_go(const Checkpoint *checkpoint, const void *data, size_t by
 
 size_t checkpoint_file_bytes(const Checkpoint *checkpoint);
 
+// By each file's path, an object with its tensors' names as keys.
+json_t *checkpoint_shards(const Checkpoint *checkpoint);
+
 // Changes when a file is written again: the names, sizes and times of the files.
 const char *checkpoint_stamp(const Checkpoint *checkpoint);

@@ -72,6 +72,11 @@ json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length)
     return entry;
 }
 
+void results_add_prediction(Results *results, const Arm *arm, int64_t served_length, double kl, int64_t length) {
+    json_object_update_new(results_add_arm(results, arm, served_length),
+                           json_pack("{sf sI}", "predicted_kl", kl, "length", (json_int_t)length));
+}
+
 static json_t *kl_by_position(const Measurements *all, const Measurement *arm) {
     json_t *bins = json_array();
     for (int64_t bin = 0, count = MIN(POSITION_BINS, all->scored); bin < count; bin++) {

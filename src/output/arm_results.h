@@ -7,6 +7,9 @@
 // An entry of the summary's `arms` with what follows from the arm alone, for sequences of that length.
 json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length);
 
+// The same for an arm that was not measured, with its KL as predicted for windows of `length` tokens.
+void results_add_prediction(Results *results, const Arm *arm, int64_t served_length, double kl, int64_t length);
+
 // An entry for each arm, and GROUP/arms and GROUP/scores.
 void results_add_measurements(Results *results, const char *group, const Measurements *all, int64_t served_length);
 

@@ -24,6 +24,9 @@ static const Column columns[] = {
     {"ppl", "perplexity", 11, 3, 1},
 };
 
+// A trained model stays far below this, even a small one on hard text.
+static const double ODD_PERPLEXITY = 200;
+
 // Consecutive arms of one length.
 typedef struct {
     json_t *arms;
@@ -144,6 +147,10 @@ static void print_notes(const json_t *summary, Group all) {
         printf("Rounding floor: %s arithmetic alone has a KL of %.2g from f32.\n", precision, floor);
     else if (*precision)
         printf("Rounding floor: none, as the arithmetic is f32.\n");
+    double perplexity = json_member_number(json_array_get(all.arms, 0), "ppl");
+    if (perplexity > ODD_PERPLEXITY)
+        printf("A perplexity of %.0f with an exact cache is odd: check the tokenizer, its BOS and the text.\n",
+               perplexity);
     const json_t *chunking = json_object_get(summary, "chunking");
     if (chunking)
         printf("Chunks of %d rows against one shot: mean KL %.2g, and log-probabilities at most %.2g apart.\n",

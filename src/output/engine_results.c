@@ -2,9 +2,6 @@
 
 #include "output/plan_results.h"
 
-// A prediction has no interval, and recall text can cost twice what the fitted mix does.
-static const double PREDICTION_MARGIN = 2;
-
 // The short table shows each engine at this size, that of q4_0.
 static const double BRIEF_BITS = 4.5;
 
@@ -54,6 +51,8 @@ static json_t *describe_offer(const Listing *listing, const Offer *offer) {
     json_object_set_new(row, "safe", json_boolean(json_member_number(row, "kl_high") <= listing->safe_kl));
     if (type->unscaled)
         json_object_set_new(row, "needs_scales", json_true());
+    if (type->unscaled || (type->offer == OFFER_USUAL && setting->engine->scaled_families))
+        json_object_set_new(row, "is_fp8", json_true());
     return row;
 }
 
@@ -71,7 +70,7 @@ static json_t *row_for(json_t *rows, const Listing *listing, const Offer *offer)
     return json_array_get(rows, place);
 }
 
-static json_t *mark(json_t *rows, const Listing *listing, const Offer *offer, const char *key) {
+static json_t *mark_row(json_t *rows, const Listing *listing, const Offer *offer, const char *key) {
     json_t *row = offer ? row_for(rows, listing, offer) : NULL;
     json_object_set_new(row, key, json_true());
     json_object_set_new(row, "brief", json_true());
@@ -131,19 +130,20 @@ static json_t *describe_engine(const Listing *listing, const Offer *chosen) {
     add_frontier(rows, listing, frontier->stock);
     add_frontier(rows, listing, frontier->any);
     const Offer *recommended = chosen ? chosen : smallest_safe(listing, frontier->stock);
-    json_t *best = mark(rows, listing, recommended, "recommended");
+    json_t *best = mark_row(rows, listing, recommended, "recommended");
     if (best && frontier->engine->has_wide_heads) {
         g_autoptr(Arm) arm = offer_arm(recommended, listing->sweep);
         json_object_set_new(best, "bit_allocation", plan_bit_allocation(arm));
     }
-    mark(rows, listing, smallest_safe(listing, frontier->stock), "brief");
-    mark(rows, listing, smallest_safe(listing, frontier->any), "brief");
+    mark_row(rows, listing, smallest_safe(listing, frontier->stock), "brief");
+    mark_row(rows, listing, smallest_safe(listing, frontier->any), "brief");
     if (frontier->stock->len)
-        mark(rows, listing,
-             budget_pick(listing->sweep, (Budget){.kind = BUDGET_BITS, .limit = BRIEF_BITS, .length = listing->length},
-                         frontier->stock),
-             "brief");
-    json_t *usual = mark(rows, listing, frontier->usual.setting.engine ? &frontier->usual : NULL, "usual");
+        mark_row(rows, listing,
+                 budget_pick(listing->sweep,
+                             (Budget){.kind = BUDGET_BITS, .limit = BRIEF_BITS, .length = listing->length},
+                             frontier->stock),
+                 "brief");
+    json_t *usual = mark_row(rows, listing, frontier->usual.setting.engine ? &frontier->usual : NULL, "usual");
     return json_pack("{ss sb ss* so* so}", "engine", frontier->engine->name, "any_safe", has_safe_saving(rows),
                      "obstacle", usual ? NULL : frontier->obstacle, "blamed_cells",
                      json_is_false(json_object_get(usual, "safe")) ? blame(listing, &frontier->usual) : NULL,
@@ -170,8 +170,9 @@ void results_add_engines(Results *results, const Sweep *sweep, Budget budget, co
             engines, describe_engine(&listing, engine == budget.engine ? find_offer(&frontier, plan->setting) : NULL));
     }
     json_object_update_new(results->summary,
-                           json_pack("{ss* sf so}", "engine", budget.engine ? budget.engine->name : NULL, "safe_kl",
-                                     safe_kl, "engines", engines));
+                           json_pack("{ss ss* sf so}", "model_type", sweep->config->family->model_type, "engine",
+                                     budget.engine ? budget.engine->name : NULL, "safe_kl", safe_kl, "engines",
+                                     engines));
 }
 
 // For each layer with a cache: its number, and each side's scales.
@@ -224,11 +225,11 @@ json_t *summary_engine(const json_t *summary, const char *name) {
     return NULL;
 }
 
-json_t *summary_recommended(const json_t *engine) {
+json_t *summary_marked(const json_t *engine, const char *mark) {
     size_t i;
     json_t *row;
     json_array_foreach(json_object_get(engine, "settings"), i, row) {
-        if (json_is_true(json_object_get(row, "recommended")))
+        if (json_is_true(json_object_get(row, mark)))
             return row;
     }
     return NULL;

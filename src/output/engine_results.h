@@ -11,6 +11,6 @@ void results_add_engines(Results *results, const Sweep *sweep, Budget budget, co
 // The summary's `fp8_scales`, from a sweep that has them.
 void results_add_fp8_scales(Results *results, const Sweep *sweep);
 
-// The entry of the summary's `engines` with that name, and the setting that it recommends; or NULL.
+// The entry of the summary's `engines` with that name, and its setting with a mark; or NULL.
 json_t *summary_engine(const json_t *summary, const char *name);
-json_t *summary_recommended(const json_t *engine);
+json_t *summary_marked(const json_t *engine, const char *mark);

@@ -61,12 +61,13 @@ char *engine_warning(const json_t *summary, const json_t *engine) {
     if (!json_array_size(cells))
         return NULL;
     GString *text = g_string_new(NULL);
-    g_string_printf(
-        text,
-        is(engine, "any_safe")
-            ? "%s's usual 8-bit cache is not safe. Its KL comes most from "
-            : "Nothing that %s offers is safe: do not quantize its cache. At 8 bits the KL comes most from ",
-        name);
+    const char *how = is(summary_marked(engine, "usual"), "measured") ? "" : "predicted to be ";
+    if (is(engine, "any_safe"))
+        g_string_printf(text, "%s's usual 8-bit cache is not %ssafe. Its KL comes most from ", name, how);
+    else
+        g_string_printf(
+            text, "Nothing that %s offers is %ssafe: do not quantize its cache. At 8 bits the KL comes most from ",
+            name, how);
     for (size_t i = 0; i < MIN(json_array_size(cells), NAMED_CELLS); i++)
         append_cell(g_string_append(text, i ? ", " : ""), summary, json_array_get(cells, i));
     return g_string_free(g_string_append_c(text, '.'), FALSE);
@@ -111,7 +112,7 @@ static void print_rows(const json_t *engine, bool all, GPtrArray *notes) {
 }
 
 static void print_answer(const json_t *summary, const json_t *engine) {
-    const json_t *setting = summary_recommended(engine);
+    const json_t *setting = summary_marked(engine, "recommended");
     g_autofree char *verdict = setting_verdict(summary, setting);
     printf("\nFor %s: %s\n%s\n", json_member_text(engine, "engine", ""), flags_of(setting), verdict);
 }

@@ -124,9 +124,9 @@ static json_t *describe(const Sweep *sweep) {
         json_array_append_new(windows, config_layer_is_cached(sweep->config, layer)
                                            ? json_integer(sweep->config->windows[layer])
                                            : json_null());
-    return json_pack("{ss so si si si si so ss*}", "model_type", sweep->config->family->model_type, "choices", choices,
-                     "sinks", sweep->spared.sinks, "recent", sweep->spared.recent, "kv_heads", sweep->config->kv_heads,
-                     "head_size", sweep->config->head_size, "sliding_windows", windows, "plugin_sha256", plugin_hash());
+    return json_pack("{so si si si si so ss*}", "choices", choices, "sinks", sweep->spared.sinks, "recent",
+                     sweep->spared.recent, "kv_heads", sweep->config->kv_heads, "head_size", sweep->config->head_size,
+                     "sliding_windows", windows, "plugin_sha256", plugin_hash());
 }
 
 void results_add_sweep(Results *results, const Sweep *sweep) {
@@ -193,7 +193,6 @@ static bool read_description(Sweep *sweep, ModelConfig *config, json_t *descript
 
     json_array_foreach(windows, i, item)
         config_add_layer(config, !json_is_null(item), (int)CLAMP(json_integer_value(item), 0, INT32_MAX));
-    config->family = family_find(json_member_text(description, "model_type", ""), NULL);
     if (!config->cached_count || !config->family)
         return false;
     g_autoptr(GArray) allowed = g_array_new(FALSE, FALSE, sizeof(Format));
@@ -217,6 +216,7 @@ bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *s
         return fail_input(error, "%s was priced with a plug-in; give --plugin that same file, whose SHA-256 is %s",
                           folder, plugin);
     config->latent.parts = json_member_count(summary, "latent_parts");
+    config->family = family_find(json_member_text(summary, "model_type", ""), NULL);
     if (!read_description(sweep, config, description))
         return fail_input(error, "the sweep in %s/summary.json is damaged", folder);
     g_autofree char *path = g_build_filename(folder, "results.h5", NULL);
