@@ -3,9 +3,9 @@
 import re
 import subprocess
 
-import numpy as np
 import pytest
 import tiny_models
+from program import assert_same_numbers
 
 TINY = ["--context", 20, "--scored", 12, "--spans", 2, "--device", "cuda", "--precision", "f16"]
 CALIBRATE = [*TINY, "--fit-spans", 3, "--recall", 0, "--sinks", 1, "--recent", 2, "--bits", 8, "--formats", "fit3,fit6"]
@@ -31,7 +31,7 @@ def test_three_gpus_give_the_numbers_of_one(kvcal, model):
     job = ["--model", model, *CALIBRATE, "--save-samples"]
     alone = kvcal.job(*job, env=gpus(kvcal, 1))
     linked = kvcal.job(*job, ranks=3, env=gpus(kvcal, 3))
-    np.testing.assert_equal(linked.datasets, alone.datasets)
+    assert_same_numbers(linked, alone)
     sent = int(re.search(WEIGHTS_BY_NCCL, log_of(linked))[1])
     assert sent == linked.json("summary")["memory_plans"]["f16"]["weight_bytes"]
     assert re.search(r"samples: \d+ bytes through NCCL", log_of(linked))
@@ -44,7 +44,7 @@ def test_ranks_that_share_a_gpu_use_mpi_and_divide_its_memory(kvcal, model):
     assert "since ranks share a GPU" in log_of(shared) and "bytes through MPI" in log_of(shared)
     assert "NCCL" not in log_of(shared)
     assert re.search("of 103.0.MiB a rank", shared.stderr)  # the device's own buffers take just over 48 MiB
-    np.testing.assert_equal(shared.datasets, kvcal.job(*job, env=gpus(kvcal, 1)).datasets)
+    assert_same_numbers(shared, kvcal.job(*job, env=gpus(kvcal, 1)))
 
 
 @pytest.mark.release_only
@@ -56,7 +56,7 @@ def test_jobs_run_where_nccl_does_not(kvcal, model):
     for variables, cause in [(missing, "libabsent.so"), ({"KVCAL_EMULATED_NCCL_FAULT": "join"}, "ncclCommInitRank")]:
         both = kvcal.job(*job, ranks=2, env=gpus(kvcal, 2, **variables))
         assert re.search(rf"NCCL is not used \(.*{cause}", both.stderr)
-        np.testing.assert_equal(both.datasets, alone.datasets)
+        assert_same_numbers(both, alone)
 
 
 def test_the_real_plug_in_does_not_need_nccl_to_load(build):

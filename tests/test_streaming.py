@@ -8,10 +8,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tiny_models
 import torch
+from program import assert_same_numbers
 from test_memory import PEAK_KIB
 
 LIMIT = 80 << 20
@@ -79,7 +79,7 @@ def run_streamed(kvcal, large, command, *flags, prefix=()):
     tight = kvcal.job(*job, *flags, prefix=[sys.executable, "-c", PEAK_KIB, *prefix])
     assert all(plan["resident"] for plan in roomy.json("summary")["memory_plans"].values())
     assert "one layer while the next is read" in tight.stderr
-    np.testing.assert_equal(tight.datasets, roomy.datasets)
+    assert_same_numbers(tight, roomy)
     return int(tight.stdout.split()[-1]) << 10
 
 
@@ -105,17 +105,18 @@ def test_samples_that_the_cgroup_has_no_room_for_are_refused(kvcal, large, cgrou
     assert re.search(r"of host memory \(.* of samples, .* of layer inputs\) and has \d\d.0.MiB; .* --scratch", line)
 
 
-@pytest.mark.parametrize("layers", [4, 5])
-def test_a_gpu_that_reads_ahead_gives_the_same_numbers(kvcal, tmp_path, layers):
+@pytest.mark.parametrize(("layers", "share", "kept"), [(6, 0.36, "(one"), (7, 1, "(4 of 7 layers, and one")])
+def test_a_gpu_that_reads_ahead_gives_the_same_numbers(kvcal, tmp_path, layers, share, kept):
     """The emulator runs a stream's work as late as it may, so a slot that is filled too soon or used too soon shows."""
     shape = {"hidden_size": 32, "num_attention_heads": 1, "num_key_value_heads": 1, "num_local_experts": 16}
     model = tiny_models.save(tmp_path / "model", **tiny_models.MIXTRAL | shape, num_hidden_layers=layers)
     job = [*JOBS["calibrate"], "--model", model, "--device", "cuda", "--precision", "f32", "--formats", "mm4,mm6"]
     roomy = kvcal.job(*job, env=kvcal.emulated_gpu)
     plan = roomy.json("summary")["memory_plans"]["f32"]
-    tight = kvcal.job(*job, "--rank-memory", plan["weight_bytes"] + plan["activation_bytes"], env=kvcal.emulated_gpu)
-    assert "one layer while the next is read" in tight.stderr
-    np.testing.assert_equal(tight.datasets, roomy.datasets)
+    memory = int(share * plan["weight_bytes"]) + plan["activation_bytes"]
+    tight = kvcal.job(*job, "--rank-memory", memory, env=kvcal.emulated_gpu)
+    assert f"{kept} layer while the next is read)" in tight.stderr, tight.stderr
+    assert_same_numbers(tight, roomy)
 
 
 MIXTRAL_8X22B = {

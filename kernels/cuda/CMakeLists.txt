@@ -30,6 +30,7 @@ function(kvcal_cuda_library name kind folder)
   set_target_properties(${name} PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON
                         EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(${name} PRIVATE -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror,-fopenmp ${ARGN})
+  target_compile_options(${name} PRIVATE -Xfatbin=-compress-all) # for tests/gpu-check's pack
   # The tiles are sized for this nvcc. With another, a spilled register is no reason to refuse the build.
   if(KVCAL_TESTS AND CMAKE_CUDA_COMPILER_VERSION MATCHES "^13\\.0\\.")
     target_compile_options(${name} PRIVATE -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)

@@ -64,8 +64,10 @@ static const char *await(Gpu &gpu, const char *what, ncclResult_t status) {
         progress = cudaStreamQuery(gpu.stream);
         ncclResult_t asked = nccl.ncclCommGetAsyncError(gpu.peers, &status);
         status = asked == ncclSuccess ? status : asked;
-        if (progress == cudaErrorNotReady)
+        if (progress == cudaErrorNotReady) {
+            cudaGetLastError(); // or cuBLASLt might take it for its own
             usleep(SLEEP_US);
+        }
     }
     if (status == ncclSuccess)
         return gpu_finish(&gpu);

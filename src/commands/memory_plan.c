@@ -52,15 +52,24 @@ static bool refuse_on_host(const Run *run, HostPlan host, GError **error) {
                       all, host.samples ? parts : "", memory, host.inputs ? ", or pass --scratch" : "");
 }
 
+static char *describe_keeping(const Engine *engine) {
+    if (engine_is_resident(engine))
+        return engine->sharers > 1 ? g_strdup_printf("all, shared by %d ranks", engine->sharers) : g_strdup("all");
+    if (engine->keeping == KEEP_ONE)
+        return g_strdup("one layer at a time");
+    g_autofree char *fixed =
+        g_strdup_printf("%d of %d layers, and ", engine->fixed_layers, engine->model->config.layers);
+    return g_strconcat(engine->fixed_layers ? fixed : "", "one layer while the next is read", NULL);
+}
+
 static void announce(const Run *run, const Engine *engine, MemoryPlan plan, HostPlan host) {
     g_autofree char *weights = size_text(plan.weight_bytes), *activations = size_text(plan.activation_bytes),
                     *memory = size_text(engine->memory), *on_host = size_text(host.all);
     g_autofree char *arms = g_strdup_printf("%d of %u arms together, ", plan.arms_together, run->arms->len);
-    g_autofree char *all = g_strdup_printf(engine->sharers > 1 ? "all, shared by %d ranks" : "all", engine->sharers);
-    const char *kept[] = {all, "one layer while the next is read", "one layer at a time"};
+    g_autofree char *kept = describe_keeping(engine);
     log_say("Memory plan in %s, of %s a rank: %s of weights (%s), %s of activations (%schunks of %d rows); %s more on "
             "the host.",
-            type_name(engine->type), memory, weights, kept[engine->keeping], activations, run->is_one_pass ? "" : arms,
+            type_name(engine->type), memory, weights, kept, activations, run->is_one_pass ? "" : arms,
             (int)engine->chunk_rows, on_host);
 }
 

@@ -9,30 +9,30 @@ Engine *engine_open(Device *device, const Model *model, NumberType type, size_t 
                        .model = model,
                        .type = type,
                        .for_backward = for_backward,
+                       .keeping = KEEP_ALL,
                        .chunk_rows = device->chunk_rows,
                        .layers = g_new0(LayerWeights, model->config.layers),
                        .head = {.tile_count = tile_count, .tiles = g_new0(Linear, tile_count)}};
     engine->slots = slots_new(engine);
-    engine->weight_bytes = slots_bytes(engine, KEEP_ALL);
+    engine->weight_bytes = slots_bytes(engine);
     engine_set_memory(engine, memory, 1);
     return engine;
-}
-
-static size_t kept_bytes(const Engine *engine, Keeping keeping) {
-    return keeping == KEEP_ALL ? (size_t)divide_up(engine->weight_bytes, engine->sharers)
-                               : slots_bytes(engine, keeping);
 }
 
 void engine_set_memory(Engine *engine, size_t memory, int sharers) {
     engine->memory = memory;
     engine->sharers = sharers;
     engine->keeping = KEEP_ALL;
-    while (engine->keeping != KEEP_ONE && kept_bytes(engine, engine->keeping) > memory / 3 * 2)
+    while (engine->keeping != KEEP_ONE && !engine_weights_fit(engine))
         engine->keeping++;
 }
 
 size_t engine_planned_weight_bytes(const Engine *engine) {
-    return kept_bytes(engine, engine->keeping);
+    return engine_is_resident(engine) ? (size_t)divide_up(engine->weight_bytes, engine->sharers) : slots_bytes(engine);
+}
+
+bool engine_weights_fit(const Engine *engine) {
+    return engine_planned_weight_bytes(engine) <= engine->memory / 3 * 2;
 }
 
 // A twentieth is left for what is not counted: the allocator's rounding and the device's own scratch.

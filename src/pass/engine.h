@@ -57,7 +57,9 @@ typedef struct {
     size_t memory;       // that this rank may use of the device
     size_t weight_bytes; // that all weights take
     int sharers;         // the ranks that would hold them in common
-    Keeping keeping;     // may change until something is loaded
+    // These may change until something is loaded.
+    Keeping keeping;
+    int fixed_layers; // with KEEP_TWO: the first so many stay as well
     Slots *slots;
     int64_t chunk_rows;
     bool only_counts; // its passes take no memory and must not run; their arenas say how much they would take
@@ -86,6 +88,9 @@ static inline bool engine_is_resident(const Engine *engine) {
 
 // This rank's share.
 size_t engine_planned_weight_bytes(const Engine *engine);
+
+// Whether that is no more than two thirds of the memory.
+bool engine_weights_fit(const Engine *engine);
 
 // What activations may take.
 size_t engine_spare_bytes(const Engine *engine);

@@ -39,6 +39,21 @@ static MemoryPlan measure(const Engine *engine, const Workload *workload) {
     return (MemoryPlan){bytes <= engine_spare_bytes(engine), engine_planned_weight_bytes(engine), bytes, together};
 }
 
+// A GPU that streams waits for the bus, so each layer that stays saves its share of the time. On a CPU those layers
+// would push the checkpoint out of the page cache.
+static MemoryPlan fix_layers(Engine *engine, const Workload *workload, MemoryPlan plan) {
+    while (engine->fixed_layers < engine->model->config.layers) {
+        engine->fixed_layers++;
+        MemoryPlan next = measure(engine, workload);
+        if (!next.fits || !engine_weights_fit(engine) || next.arms_together < plan.arms_together) {
+            engine->fixed_layers--;
+            break;
+        }
+        plan = next;
+    }
+    return plan;
+}
+
 // Smaller chunks come last: on a GPU they alone can change a result's last bits.
 MemoryPlan memory_plan(Engine *engine, const Workload *workload) {
     if (workload->window.scored == 0) // one pass needs each layer once
@@ -51,5 +66,6 @@ MemoryPlan memory_plan(Engine *engine, const Workload *workload) {
             engine->keeping++;
         plan = measure(engine, workload);
     }
-    return plan;
+    bool gains = engine->device->is_gpu && engine->keeping == KEEP_TWO && workload->window.scored > 0;
+    return gains ? fix_layers(engine, workload, plan) : plan;
 }

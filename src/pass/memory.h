@@ -19,5 +19,5 @@ typedef struct {
     int arms_together;
 } MemoryPlan;
 
-// Sets the engine's `keeping` and `chunk_rows`, before it has loaded anything.
+// Sets the engine's `keeping`, `fixed_layers` and `chunk_rows`, before it has loaded anything.
 MemoryPlan memory_plan(Engine *engine, const Workload *workload);

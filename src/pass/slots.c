@@ -56,41 +56,40 @@ void slots_free(Engine *engine) {
     malloc_trim(0); // the next engine's blocks have other sizes, or are shared
 }
 
-static int slot_count(const Engine *engine, Keeping keeping) {
-    return keeping == KEEP_ALL ? slots_part_count(engine) : keeping == KEEP_TWO ? 2 : 1;
+static int slot_number(const Engine *engine, int part) {
+    int fixed = engine_is_resident(engine) ? slots_part_count(engine) : engine->fixed_layers;
+    return part < fixed ? part : fixed + (part - fixed) % (engine->keeping == KEEP_TWO ? 2 : 1);
 }
 
 static Slot *slot_of(const Engine *engine, int part) {
-    return &engine->slots->each[part % slot_count(engine, engine->keeping)];
+    return &engine->slots->each[slot_number(engine, part)];
 }
 
 static int planned_copies(const Engine *engine) {
     return engine->for_backward ? COPY_COUNT : 1;
 }
 
-// Enough for every part that takes turns with this one.
-static size_t block_bytes(const Engine *engine, Keeping keeping, int part, Copy copy) {
+// Enough for every part that takes a turn in the slot.
+static size_t block_bytes(const Engine *engine, int slot, Copy copy) {
     size_t bytes = 0;
-    for (int step = slot_count(engine, keeping), other = part % step; other < slots_part_count(engine); other += step)
-        bytes = MAX(bytes, engine->slots->parts[other][copy].bytes);
-    return bytes;
-}
-
-static size_t slot_bytes(const Engine *engine, Keeping keeping, int part) {
-    size_t bytes = 0;
-    for (int copy = 0; copy < planned_copies(engine); copy++)
-        bytes += block_bytes(engine, keeping, part, copy);
+    for (int part = slot; part < slots_part_count(engine); part++)
+        if (slot_number(engine, part) == slot)
+            bytes = MAX(bytes, engine->slots->parts[part][copy].bytes);
     return bytes;
 }
 
 size_t slots_part_bytes(const Engine *engine, int part) {
-    return slot_bytes(engine, KEEP_ALL, part);
+    size_t bytes = 0;
+    for (int copy = 0; copy < planned_copies(engine); copy++)
+        bytes += engine->slots->parts[part][copy].bytes;
+    return bytes;
 }
 
-size_t slots_bytes(const Engine *engine, Keeping keeping) {
+size_t slots_bytes(const Engine *engine) {
     size_t bytes = 0;
-    for (int slot = 0; slot < slot_count(engine, keeping); slot++)
-        bytes += slot_bytes(engine, keeping, slot);
+    for (int slot = 0; slot < slots_part_count(engine); slot++)
+        for (int copy = 0; copy < planned_copies(engine); copy++)
+            bytes += block_bytes(engine, slot, copy);
     return bytes;
 }
 
@@ -113,7 +112,7 @@ static bool take_blocks(Engine *engine, int part, int copies, GError **error) {
     Slots *slots = engine->slots;
     Slot *slot = slot_of(engine, part);
     for (int copy = 0; copy < copies; copy++) {
-        size_t bytes = block_bytes(engine, engine->keeping, part, copy);
+        size_t bytes = block_bytes(engine, slot_number(engine, part), copy);
         if (slot->blocks[copy] || !bytes)
             continue;
         g_assert(!slots->shared);

@@ -1,5 +1,5 @@
 // Where an engine's weights lie. A part is a layer or, after the last, the head. A slot is device memory for one part:
-// each has its own, or they take turns in two or one. A second thread loads the part that a pass will ask for next.
+// a part has its own, or takes turns with others. A second thread loads the part that a pass will ask for next.
 #pragma once
 
 #include "pass/engine.h"
@@ -13,7 +13,7 @@ static inline int slots_part_count(const Engine *engine) {
 
 // Of device memory, with the transposes if the engine is for backward passes.
 size_t slots_part_bytes(const Engine *engine, int part);
-size_t slots_bytes(const Engine *engine, Keeping keeping);
+size_t slots_bytes(const Engine *engine); // of all slots
 
 // What has been taken so far; of shared memory, this rank's share.
 size_t slots_held_bytes(const Engine *engine);
