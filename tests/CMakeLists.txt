@@ -14,7 +14,7 @@ endfunction()
 
 kvcal_unit_test(numbers kvcal_base)
 kvcal_unit_test(routing kvcal_base)
-kvcal_unit_test(host_memory kvcal_base)
+kvcal_unit_test(host_limits kvcal_base)
 kvcal_unit_test(formats kvcal_cache)
 kvcal_test_tool(quantize kvcal_analysis)
 kvcal_unit_test(statistics kvcal_analysis)

@@ -53,7 +53,10 @@ def test_32_ranks_give_the_plan_of_one(kvcal, llama):
     many, one = kvcal.job(*job, ranks=32), kvcal.job(*job)
     assert_same_numbers(many, one)
     assert many.json("plan") == one.json("plan")
-    assert "capture: imbalance" in (many.folder / "run.log").read_text()
+    log = (many.folder / "run.log").read_text()
+    assert "capture: imbalance" in log
+    cells, rows, record_bytes = 12, 32 * 32 + 1, 24 + 2 * 32 * 4
+    assert 0.9 < int(re.search(r"samples: (\d+) bytes", log)[1]) / (cells * rows * record_bytes) < 1.01
 
 
 CORES = len(os.sched_getaffinity(0))

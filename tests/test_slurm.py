@@ -38,7 +38,7 @@ while [ -n "$(squeue --noheader)" ]; do
     sleep 0.5
     [ "$(ls cancelled/run.journal 2>/dev/null | wc -l)" -lt 8 ] || scancel --name=cancelled
     # Slurm holds a requeued job back for two minutes; within a second, its node would refuse it.
-    for job in $(squeue --noheader --states=PENDING --format=%i); do
+    for job in $(squeue --noheader --format="%i %r" | sed -n 's/ BeginTime//p'); do
         sleep 2
         scontrol update JobId=$job TimeLimit=10 StartTime=now || true
     done

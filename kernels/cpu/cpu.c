@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/host_memory.h"
+#include "base/host_limits.h"
 #include "kernels/cpu/plain.h"
 #include "kernels/math/checksum.h"
 

@@ -9,6 +9,10 @@ static size_t record_bytes(const Reservoir *reservoir) {
     return sizeof(Record) + 2 * reservoir->size * sizeof(float);
 }
 
+static Record *record_at(const Reservoir *reservoir, unsigned index) {
+    return (Record *)(reservoir->records + index * record_bytes(reservoir));
+}
+
 Reservoir reservoir_new(int size, int capacity) {
     return (Reservoir){.size = size, .capacity = capacity};
 }
@@ -28,7 +32,7 @@ static Record *admit(Reservoir *reservoir, double priority) {
     Record **heap = reservoir->heap, *record;
     unsigned place = 0;
     if (reservoir->count <= reservoir->capacity) {
-        record = (Record *)(reservoir->records + reservoir->count * record_bytes(reservoir));
+        record = record_at(reservoir, reservoir->count);
         for (place = reservoir->count++; place > 0 && heap[(place - 1) / 2]->priority > priority;
              place = (place - 1) / 2)
             heap[place] = heap[(place - 1) / 2];
@@ -82,11 +86,33 @@ void reservoir_merge(Reservoir *reservoir, const void *records, size_t bytes) {
     }
 }
 
+// Positive doubles are ordered as their bits are.
+static uint32_t level_of(const Record *record) {
+    uint64_t bits;
+    memcpy(&bits, &record->priority, sizeof bits);
+    return (uint32_t)(bits >> (63 - LEVEL_BITS));
+}
+
+uint32_t *reservoir_levels(const Reservoir *reservoir) {
+    uint32_t *levels = g_new(uint32_t, reservoir->count);
+    for (unsigned i = 0; i < reservoir->count; i++)
+        levels[i] = level_of(record_at(reservoir, i));
+    return levels;
+}
+
+void reservoir_thin(Reservoir *reservoir, uint32_t level) {
+    unsigned kept = 0;
+    for (unsigned i = 0; i < reservoir->count; i++)
+        if (level_of(record_at(reservoir, i)) >= level)
+            memmove(record_at(reservoir, kept++), record_at(reservoir, i), record_bytes(reservoir));
+    reservoir->count = kept;
+}
+
 size_t reservoir_list_window(const Reservoir *reservoir, int window, GArray *parts) {
     guint before = parts->len;
-    for (size_t offset = 0; offset < reservoir_bytes(reservoir); offset += record_bytes(reservoir))
-        if (((const Record *)(reservoir->records + offset))->window == window)
-            g_array_append_vals(parts, &(Part){reservoir->records + offset, record_bytes(reservoir)}, 1);
+    for (unsigned i = 0; i < reservoir->count; i++)
+        if (record_at(reservoir, i)->window == window)
+            g_array_append_vals(parts, &(Part){record_at(reservoir, i), record_bytes(reservoir)}, 1);
     return (parts->len - before) * record_bytes(reservoir);
 }
 

@@ -35,6 +35,15 @@ void reservoir_offer_rows(Reservoir *reservoir, Matrix vectors, Matrix gradients
 size_t reservoir_bytes(const Reservoir *reservoir);
 void reservoir_merge(Reservoir *reservoir, const void *records, size_t bytes);
 
+// A level is a priority cut to its first bits: the exponent and eight of the fraction.
+enum { LEVEL_BITS = 19 };
+
+// [count], to be freed with g_free.
+uint32_t *reservoir_levels(const Reservoir *reservoir);
+
+// Leaves only the records of that level or above. Afterwards they can be sent, but nothing can be added.
+void reservoir_thin(Reservoir *reservoir, uint32_t level);
+
 // Appends a Part for each record of that window, and gives their bytes. Merged into any reservoir, they do what the
 // window's rows would, provided that the rows which displaced the others also reach it.
 size_t reservoir_list_window(const Reservoir *reservoir, int window, GArray *parts);

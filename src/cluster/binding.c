@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "base/host_memory.h"
+#include "base/host_limits.h"
 #include "base/log.h"
 #include "cache/plugin.h"
 #include "cluster/cluster.h"
@@ -47,9 +47,11 @@ static int share_of_cores(const Seat *own, const Seat *neighbours, int count) {
         CPU_AND(&common, &own->cores, &neighbours[i].cores);
         sharers += CPU_COUNT(&common) > 0;
     }
-    // Not every Slurm binds a job to the cores that it grants.
+    // Neither a CPU quota nor every Slurm binds a job to the cores that it grants.
     int share = CPU_COUNT(&own->cores) / MAX(sharers, 1), granted = count_in("SLURM_CPUS_ON_NODE");
-    return MAX(1, granted ? MIN(share, granted / count) : share);
+    int allowed = host_core_quota("/");
+    allowed = granted ? MIN(allowed, granted) : allowed;
+    return MAX(1, MIN(share, allowed / count));
 }
 
 static bool check_and_log_seats(const Seat *own, bool is_gpu, GError **error) {

@@ -91,6 +91,10 @@ bool cluster_any(bool own) {
     return any;
 }
 
+void cluster_sum(int *values, int count) {
+    reduce_everywhere(values, count, MPI_SUM);
+}
+
 void cluster_share(void *bytes, size_t count) {
     broadcast(bytes, count, 0);
 }

@@ -21,6 +21,7 @@ static inline bool cluster_leads(void) {
 bool cluster_agree(bool succeeded, GError **error);
 
 bool cluster_any(bool own);
+void cluster_sum(int *values, int count);
 
 // Rank 0's value replaces the others'. A text may be NULL.
 void cluster_share(void *bytes, size_t count);

@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "cluster/cluster.h"
 #include "cluster/tasks.h"
+#include "cluster/transfer.h"
 #include "pass/capture.h"
 
 typedef struct {
@@ -132,6 +132,46 @@ void *sampling_run(Reservoir *reservoirs, Run *run, const Sweep *sweep, GError *
     for (int window = 0; window < windows; window++)
         g_free(unsaved[window]);
     return result && cluster_agree(saved, error) ? g_steal_pointer(&result) : NULL;
+}
+
+// For each cell, bit by bit: the highest level that enough records of all ranks reach to fill its reservoir. Only those
+// need to travel, so the traffic does not grow with the ranks.
+static uint32_t *find_least_levels(const Reservoir *reservoirs, int cells) {
+    uint32_t *least = g_new0(uint32_t, cells);
+    g_autofree int *reaching = g_new(int, cells);
+    g_autoptr(GPtrArray) levels = g_ptr_array_new_with_free_func(g_free);
+    for (int cell = 0; cell < cells; cell++)
+        g_ptr_array_add(levels, reservoir_levels(&reservoirs[cell]));
+    for (uint32_t bit = 1 << (LEVEL_BITS - 1); bit; bit >>= 1) {
+        for (int cell = 0; cell < cells; cell++) {
+            const uint32_t *own = levels->pdata[cell], tried = least[cell] | bit;
+            int count = 0;
+            for (unsigned i = 0; i < reservoirs[cell].count; i++)
+                count += own[i] >= tried;
+            reaching[cell] = count;
+        }
+        cluster_sum(reaching, cells);
+        for (int cell = 0; cell < cells; cell++)
+            least[cell] |= reaching[cell] > (int)reservoirs[cell].capacity ? bit : 0;
+    }
+    return least;
+}
+
+void sampling_exchange(Reservoir *reservoirs, int cells) {
+    if (cluster_size() == 1)
+        return;
+    g_autofree uint32_t *least = find_least_levels(reservoirs, cells);
+    for (int cell = 0; cell < cells; cell++) {
+        Reservoir *own = &reservoirs[cell];
+        bool owns = sampling_owner(cell) == cluster_rank();
+        if (!owns)
+            reservoir_thin(own, least[cell]);
+        g_autoptr(GBytes) others = transfer_gather(own->records, owns ? 0 : reservoir_bytes(own), sampling_owner(cell));
+        if (owns)
+            reservoir_merge(own, g_bytes_get_data(others, NULL), g_bytes_get_size(others));
+        else
+            reservoir_clear(own);
+    }
 }
 
 void sampling_forget(const Run *run) {

@@ -64,21 +64,6 @@ static bool capture_all(Work *work, GError **error) {
     return sweep_is_finite(sweep, sweep->plain_count);
 }
 
-static int owner_of(int cell) {
-    return cell % cluster_size();
-}
-
-static void exchange(Work *work) {
-    for (int cell = 0; cell < cell_count(work->sweep->config) && cluster_size() > 1; cell++) {
-        Reservoir *own = &work->reservoirs[cell];
-        bool owns = owner_of(cell) == cluster_rank();
-        g_autoptr(GBytes) others = transfer_gather(own->records, owns ? 0 : reservoir_bytes(own), owner_of(cell));
-        reservoir_merge(own, g_bytes_get_data(others, NULL), g_bytes_get_size(others));
-        if (!owns)
-            reservoir_clear(own);
-    }
-}
-
 // A cell's result is its prices, [format], then its tables before and after RoPE.
 static size_t prices_bytes(const Sweep *sweep) {
     return sweep->formats->len * sizeof(Price);
@@ -151,7 +136,8 @@ static bool price_all(Work *work, GError **error) {
     size_t cell_bytes = cell_result_bytes(sweep), task_bytes = divide_up(cells, ranks) * cell_bytes;
     g_autofree char *results = tasks_run_unsaved(&(Phase){"sweep", ranks, task_bytes, price_task, work}, error);
     for (int cell = 0; results && cell < cells; cell++)
-        memcpy(cell_result(work, cell), results + owner_of(cell) * task_bytes + cell / ranks * cell_bytes, cell_bytes);
+        memcpy(cell_result(work, cell), results + sampling_owner(cell) * task_bytes + cell / ranks * cell_bytes,
+               cell_bytes);
     return results != NULL;
 }
 
@@ -186,7 +172,7 @@ static void save_samples(Work *work, Results *results) {
     for (int cell = 0; cell < cell_count(config); cell++) {
         Reservoir *reservoir = &work->reservoirs[cell];
         for (int rank = 0; rank < cluster_size(); rank++) {
-            bool sends = owner_of(cell) == cluster_rank() && rank != cluster_rank();
+            bool sends = sampling_owner(cell) == cluster_rank() && rank != cluster_rank();
             g_autoptr(GBytes) records =
                 transfer_gather(reservoir->records, sends ? reservoir_bytes(reservoir) : 0, rank);
             reservoir_merge(reservoir, g_bytes_get_data(records, NULL), g_bytes_get_size(records));
@@ -230,7 +216,7 @@ static bool find_or_restore(Work *work, GError **error) {
     }
     if (!capture_all(work, error))
         return false;
-    exchange(work);
+    sampling_exchange(work->reservoirs, cell_count(work->sweep->config));
     return (!fits || price_all(work, error)) && cluster_agree(save_findings(work, bytes, error), error);
 }
 

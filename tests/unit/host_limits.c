@@ -1,5 +1,5 @@
 // The files are laid out as in the kernel's admin-guide/cgroup-v2.rst and cgroup-v1/memory.rst.
-#include "base/host_memory.h"
+#include "base/host_limits.h"
 
 #include <ftw.h>
 #include <glib.h>
@@ -12,8 +12,13 @@ static int remove_entry(const char *path, G_GNUC_UNUSED const struct stat *statu
     return remove(path);
 }
 
+typedef struct {
+    size_t bytes;
+    int cores;
+} Limits;
+
 // `files` are paths and their texts in turn. The system has 1,024,000 bytes available.
-static size_t available_with(const char *const *files) {
+static Limits limits_with(const char *const *files) {
     g_autofree char *root = g_dir_make_tmp(NULL, NULL);
     const char *const system[] = {"proc/meminfo", "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable:  1000 kB\n", NULL};
     for (int list = 0; list < 2; list++)
@@ -22,11 +27,12 @@ static size_t available_with(const char *const *files) {
             g_mkdir_with_parents(folder, 0700);
             assert_true(g_file_set_contents_full(path, file[1], -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
         }
-    size_t bytes = host_memory_available(root);
+    Limits limits = {host_memory_available(root), host_core_quota(root)};
     nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    return bytes;
+    return limits;
 }
-#define AVAILABLE(...) available_with((const char *[]){__VA_ARGS__, NULL})
+#define AVAILABLE(...) limits_with((const char *[]){__VA_ARGS__, NULL}).bytes
+#define CORES(...) limits_with((const char *[]){__VA_ARGS__, NULL}).cores
 
 #define SLURM_V2                                                                                                       \
     "proc/self/cgroup", "0::/slurm/job_7/step_0/task_1\n", "proc/self/mountinfo",                                      \
@@ -65,9 +71,20 @@ TEST(v1_is_found_where_only_a_subtree_is_mounted) {
                      3000);
 }
 
+TEST(a_cpu_quota_counts_whole_cores) {
+    assert_int_equal(CORES(SLURM_V2, "cg/slurm/cpu.max", "max 100000\n"), INT_MAX);
+    assert_int_equal(CORES(SLURM_V2, "cg/slurm/cpu.max", "350000 100000\n", "cg/slurm/job_7/cpu.max", "max 100000\n"),
+                     3);
+    assert_int_equal(CORES(SLURM_V2, "cg/cpu.max", "5000 100000\n"), 1);
+    assert_int_equal(
+        CORES(CONTAINER_V1, "cpu/other/cpu.cfs_quota_us", "-1\n", "cpu/other/cpu.cfs_period_us", "50000\n"), INT_MAX);
+    assert_int_equal(CORES(CONTAINER_V1, "cpu/cpu.cfs_quota_us", "200000\n", "cpu/cpu.cfs_period_us", "50000\n"), 4);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(without_a_limit_it_is_the_systems),
                                        cmocka_unit_test(the_tightest_ancestor_counts_and_its_page_cache_is_free),
-                                       cmocka_unit_test(v1_is_found_where_only_a_subtree_is_mounted)};
+                                       cmocka_unit_test(v1_is_found_where_only_a_subtree_is_mounted),
+                                       cmocka_unit_test(a_cpu_quota_counts_whole_cores)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
