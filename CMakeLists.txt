@@ -48,8 +48,9 @@ add_library(kvcal_hub_names STATIC src/hub/names.c)
 target_link_libraries(kvcal_hub_names PUBLIC kvcal_base)
 kvcal_folder(model kvcal_hub_names OpenMP::OpenMP_C)
 kvcal_folder(cache kvcal_model kvcal_kernels ${CMAKE_DL_LIBS})
-# A fused multiply-add would round differently from bitsandbytes, and trapping comparisons would not vectorize.
-set_source_files_properties(src/model/nf4.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
+# A fused multiply-add would round differently from bitsandbytes and ggml, and traps would not vectorize.
+set_source_files_properties(src/model/nf4.c src/model/weight_codes.c src/model/super_blocks.c PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math;-fno-math-errno")
 
 add_subdirectory(kernels)
 add_subdirectory(src/library)

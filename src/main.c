@@ -17,7 +17,7 @@ static const struct {
     [EVALUATE] = {command_evaluate, true},  [ALLOCATE] = {command_allocate, true},
     [SELFTEST] = {command_selftest, true},  [SHOW] = {command_show, false},
     [TOKENIZE] = {command_tokenize, false}, [EXTRACT] = {command_extract, true},
-    [FETCH] = {command_fetch, false},
+    [FETCH] = {command_fetch, false},       [WEIGHTS] = {command_weights, true},
 };
 
 static bool run_alone(Options *options, GError **error) {

@@ -99,7 +99,10 @@ def test_extract_joins_wikitext_as_rows(kvcal, hub, llama, tmp_path):
     assert kvcal.job(*job, env=hub.environment(tmp_path / "home")).datasets["tokens"].tolist() == expected
 
 
-@pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
+# test_luna.py runs the job whose model is one file.
+@pytest.mark.parametrize(
+    "job", sorted({*ROOT.glob("jobs/*.yaml")} - {ROOT / "jobs/luna.yaml"}), ids=lambda path: path.name
+)
 @pytest.mark.release_only
 def test_shipped_jobs_run_offline_after_fetch(kvcal, hub, llama, tmp_path, job):
     env, model = hub.environment(tmp_path / "home"), re.search("^model: (.*)", job.read_text(), re.MULTILINE)[1]

@@ -4,6 +4,7 @@ import luna
 import oracle
 import pytest
 import torch
+from conftest import ROOT
 from hub_server import Hub
 from program import SMALL
 from test_families import logits, some_ids
@@ -44,6 +45,19 @@ def test_comes_from_the_hub_with_pythias_tokenizer(kvcal, twin, tmp_path):
     again = kvcal.job(saved, env=env | {"HF_HUB_OFFLINE": "1"})
     own = kvcal.job(*job, "--model", "own.pt", "--tokenizer", twin)
     assert fetched.arms["ref"]["ppl"] == again.arms["ref"]["ppl"] == own.arms["ref"]["ppl"]
+
+
+@pytest.mark.release_only
+def test_the_shipped_job_runs_offline_after_fetch(kvcal, twin, tmp_path):
+    torch.save(luna.state_dict(twin), tmp_path / "own.pt")
+    with Hub() as hub:
+        env = hub.environment(tmp_path / "home")
+        hub.publish("ASTERIZER/LUNA-100M", {"latest.pt": (tmp_path / "own.pt").read_bytes()})
+        hub.publish("EleutherAI/pythia-160m", twin)
+        kvcal.output("fetch", ROOT / "jobs/luna.yaml", env=env)
+    result = kvcal.job(ROOT / "jobs/luna.yaml", *SMALL, env=env | {"HF_HUB_OFFLINE": "1"})
+    assert list(result.arms) == ["F32", "F16", "Q8_0", "Q4_K_M", "Q4_0", "int4_g32"]
+    assert len(list(result.folder.glob("*.gguf"))) == 5
 
 
 @pytest.mark.parametrize(

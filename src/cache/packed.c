@@ -227,10 +227,6 @@ Matrix packed_cache_rope_table(const PackedCache *cache) {
     return cache->room.rope_table;
 }
 
-const int32_t *packed_cache_positions(const PackedCache *cache) {
-    return cache->room.positions;
-}
-
 static Transform transform_of(const PackedCache *cache, int layer, Side side, int64_t first) {
     return (Transform){.device = cache->device,
                        .config = cache->config,

@@ -41,6 +41,5 @@ void packed_cache_read(PackedCache *cache, int layer, Side side, Matrix out, int
 // head's query is for the rotary key and then for the latent, and its result is a mixed latent.
 void packed_cache_attend(PackedCache *cache, int layer, Matrix out, Matrix queries);
 
-// The table of model/turn.h for all positions within the capacity, and those positions in order.
+// The table of model/turn.h for all positions within the capacity.
 Matrix packed_cache_rope_table(const PackedCache *cache);
-const int32_t *packed_cache_positions(const PackedCache *cache);

@@ -7,6 +7,7 @@ bool command_calibrate(Options *options, GError **error);
 bool command_evaluate(Options *options, GError **error);
 bool command_allocate(Options *options, GError **error);
 bool command_extract(Options *options, GError **error);
+bool command_weights(Options *options, GError **error);
 bool command_selftest(Options *options, GError **error);
 
 bool command_export(Options *options, GError **error);

@@ -40,7 +40,9 @@ Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
     if (options->tokenizer && g_file_test(options->tokenizer, G_FILE_TEST_IS_REGULAR))
         return tokenizer_open(options->tokenizer, error);
     g_auto(HubModel) files = {0};
-    if (!inputs_fetch(&files, options->tokenizer ? &options->tokenizer : &options->model, HUB_TOKENIZER, error))
+    bool may_export = options->command == FETCH || (options->command == WEIGHTS && !options->skip_gguf);
+    if (!inputs_fetch(&files, options->tokenizer ? &options->tokenizer : &options->model,
+                      HUB_TOKENIZER | (may_export ? HUB_CHAT : 0), error))
         return NULL;
     g_autofree char *path = g_build_filename(files.folder, hub_pick_file(files.folder, hub_tokenizer_files), NULL);
     return tokenizer_open(path, error);
@@ -57,28 +59,36 @@ bool inputs_read_config(Inputs *inputs, const Options *options, GError **error) 
                       options->model, family->model_type, command_table[options->command].name);
 }
 
-static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelConfig *config, const Options *options,
-                             GError **error) {
-    for (guint i = 0; i < samples->tokens->len; i++)
-        if (g_array_index(samples->tokens, int32_t, i) >= config->vocabulary)
+bool inputs_check_vocabulary(const GArray *tokens, const ModelConfig *config, GError **error) {
+    for (guint i = 0; i < tokens->len; i++)
+        if (g_array_index(tokens, int32_t, i) >= config->vocabulary)
             return fail_input(error,
                               "token id %d is outside the model's vocabulary of %d; is the tokenizer the model's?",
-                              g_array_index(samples->tokens, int32_t, i), config->vocabulary);
+                              g_array_index(tokens, int32_t, i), config->vocabulary);
+    return true;
+}
+
+static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelConfig *config, const Options *options,
+                             GError **error) {
+    if (!inputs_check_vocabulary(samples->tokens, config, error))
+        return false;
     Batch all = samples_batch(samples, 0, samples_count(samples));
     for (int64_t sample = 0; sample < all.count && !options->allow_long; sample++)
         if (batch_length(all, sample) - unfed > config->rotary.longest)
             return fail_input(error,
                               "the job needs %" G_GINT64_FORMAT
                               " positions, but the model was trained for %" G_GINT64_FORMAT
-                              "; lower %s--length, or pass %s--allow-long",
+                              "; lower %s, or pass %s--allow-long",
                               batch_length(all, sample) - unfed, config->rotary.longest,
-                              options->command == EXTRACT ? "" : "--context or ",
+                              options->command == EXTRACT   ? "--length"
+                              : options->command == WEIGHTS ? "--context"
+                                                            : "--context or --length",
                               config->family->has_encoder ? "" : "--rope-scaling or ");
     return true;
 }
 
 bool inputs_open_needed_tokenizer(Tokenizer **tokenizer, Options *options, GError **error) {
-    bool optional = options->tokens && !options->fit_text && !options->tokenizer;
+    bool optional = options->tokens && !options->fit_text && !options->tokenizer && options->command != WEIGHTS;
     g_autoptr(GError) cause = NULL;
     *tokenizer = inputs_open_tokenizer(options, &cause);
     if (*tokenizer)

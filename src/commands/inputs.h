@@ -24,6 +24,9 @@ Tokenizer *inputs_open_tokenizer(Options *options, GError **error);
 // succeeds with NULL.
 bool inputs_open_needed_tokenizer(Tokenizer **tokenizer, Options *options, GError **error);
 
+// `tokens` is of int32_t.
+bool inputs_check_vocabulary(const GArray *tokens, const ModelConfig *config, GError **error);
+
 // All but the weights, so that a mistake shows before a long download.
 bool inputs_read(Inputs *inputs, Options *options, GError **error);
 

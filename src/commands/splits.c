@@ -243,6 +243,8 @@ bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Toke
     Cutter cutter = {sets, tokenizer, options, window_length(options->context, options->scored), {0}};
     if (options->command == EXTRACT)
         return cut_for_extract(&cutter, scored, error);
+    if (options->command == WEIGHTS)
+        return cut_for_evaluate(&cutter, scored, fit, 0, error);
     if (options->command == EVALUATE)
         return cut_for_evaluate(&cutter, scored, fit, splits_fit_length(options, config), error);
     count_windows(&cutter);

@@ -9,6 +9,7 @@ typedef enum {
     HUB_TOKENIZER = 2, // one of hub_tokenizer_files
     HUB_WEIGHTS = 4,   // one of hub_weight_files, and an index's shards
     HUB_SERVING = 8,   // whichever of the small files that a serving engine reads are there, unless offline
+    HUB_CHAT = 16,     // the tokenizer's settings and chat template, unless they are known to be absent
 } HubParts;
 
 // The repository that a short name stands for, with any @REVISION. A folder, and any other name, stays as it is.

@@ -63,6 +63,14 @@ static bool gather_tokenizer(HubRepo *repo, GError **error) {
     return file && (file == hub_tokenizer_files[0] || snapshot_get(repo, HUB_TOKENIZER_SETTINGS, cure, error));
 }
 
+static bool gather_if_present(HubRepo *repo, const char *file, GError **error) {
+    GError *cause = NULL;
+    if (snapshot_try(repo, file, &cause) || !cause)
+        return true;
+    g_propagate_error(error, cause);
+    return false;
+}
+
 static bool gather_serving_files(HubRepo *repo, GError **error) {
     static const char *const files[] = {"tokenizer.json",
                                         "tokenizer.model",
@@ -70,17 +78,15 @@ static bool gather_serving_files(HubRepo *repo, GError **error) {
                                         "special_tokens_map.json",
                                         "added_tokens.json",
                                         "generation_config.json",
-                                        "chat_template.jinja",
+                                        HUB_CHAT_TEMPLATE,
                                         "chat_template.json",
                                         "preprocessor_config.json",
                                         "processor_config.json",
                                         "video_preprocessor_config.json"};
-    GError *cause = NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(files) && !cause && !repo->settings.offline; i++)
-        snapshot_try(repo, files[i], &cause);
-    if (cause)
-        g_propagate_error(error, cause);
-    return !cause;
+    for (size_t i = 0; i < G_N_ELEMENTS(files) && !repo->settings.offline; i++)
+        if (!gather_if_present(repo, files[i], error))
+            return false;
+    return true;
 }
 
 static bool gather_parts(HubRepo *repo, const void *wanted, GError **error) {
@@ -88,6 +94,8 @@ static bool gather_parts(HubRepo *repo, const void *wanted, GError **error) {
     return (!(parts & HUB_CONFIG) ||
             snapshot_get(repo, CONFIG, "choose an upload in transformers' format, not GGUF or an adapter", error)) &&
            (!(parts & HUB_TOKENIZER) || gather_tokenizer(repo, error)) &&
+           (!(parts & HUB_CHAT) || (gather_if_present(repo, HUB_TOKENIZER_SETTINGS, error) &&
+                                    gather_if_present(repo, HUB_CHAT_TEMPLATE, error))) &&
            (!(parts & HUB_WEIGHTS) || gather_weights(repo, error)) &&
            (!(parts & HUB_SERVING) || gather_serving_files(repo, error));
 }

@@ -7,6 +7,7 @@
 extern const char *const hub_tokenizer_files[], *const hub_weight_files[];
 #define HUB_INDEX_SUFFIX ".index.json"
 #define HUB_TOKENIZER_SETTINGS "tokenizer_config.json"
+#define HUB_CHAT_TEMPLATE "chat_template.jinja"
 
 // The first of `files` that the folder has; if it has none, the first.
 const char *hub_pick_file(const char *folder, const char *const *files);

@@ -144,6 +144,14 @@ static bool set_safe_budget(Options *options, GError **error) {
     return option_set(options, option_find("max-kl", NULL), limit, error);
 }
 
+// Operands in 16 bits would round the weights again, so no flag can change the precision.
+static void suggest_for_weights(GHashTable *job) {
+    suggest(job, "formats", "F16,Q8_0,Q4_K_M,Q4_0,int4_g32");
+    suggest(job, "context", "256");
+    suggest(job, "max-kl", "0.05");
+    suggest(job, "precision", "f32");
+}
+
 static bool check_together(const Options *options, GError **error) {
     if (option_applies(option_find("folder", NULL), options->command) && !options->folder)
         return fail_input(error, "%s needs a result folder", command_table[options->command].name);
@@ -186,6 +194,8 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
         suggest(job, "model", NULL); // the folder names it
     if (options->command == EXTRACT)
         suggest(job, "length", "5000");
+    if (options->command == WEIGHTS)
+        suggest_for_weights(job);
     return apply(options, flags, job, error) && set_safe_budget(options, error) &&
            (options->help || options->version ||
             (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error)));

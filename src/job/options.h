@@ -5,7 +5,19 @@
 
 #include "base/error.h"
 
-typedef enum { CALIBRATE, EVALUATE, ALLOCATE, EXPORT, EXTRACT, SHOW, TOKENIZE, FETCH, SELFTEST, COMMAND_COUNT } Command;
+typedef enum {
+    CALIBRATE,
+    EVALUATE,
+    ALLOCATE,
+    EXPORT,
+    EXTRACT,
+    WEIGHTS,
+    SHOW,
+    TOKENIZE,
+    FETCH,
+    SELFTEST,
+    COMMAND_COUNT
+} Command;
 
 typedef struct {
     const char *name, *operand, *help;
@@ -24,7 +36,10 @@ typedef struct {
     char *sensitivity, *arms, *formats, *plugin, *layers, *heads;
     double bits, max_kl, memory, threshold, recall;
     int batch, sinks, recent;
-    bool save_samples, npz;
+    bool save_samples, npz, skip_gguf;
+    char *prompts;
+    int max_tokens, top_k;
+    double temperature;
     char *engine;
     double safe_kl;
     bool any_kernels, head_scales;

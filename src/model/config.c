@@ -172,6 +172,16 @@ static void read_multipliers(ModelConfig *config, Settings settings) {
     config->logit_scale = (float)(1 / settings_number(settings, "logits_scaling", 1));
 }
 
+// One or a list. Published files also have null, and ids outside their vocabulary.
+static void add_end_tokens(ModelConfig *config, json_t *value) {
+    for (size_t i = 0; i < MAX(json_array_size(value), 1) && config->end_count < END_TOKENS_MAX; i++) {
+        json_t *each = json_is_array(value) ? json_array_get(value, i) : value;
+        json_int_t id = json_integer_value(each);
+        if (json_is_integer(each) && id >= 0 && id < config->vocabulary)
+            config->end_tokens[config->end_count++] = (int32_t)id;
+    }
+}
+
 static bool read_encoder_decoder(ModelConfig *config, Settings settings, json_t *rope_override) {
     return check_supported(config->family, settings) &&
            (!rope_override || fail_input(settings.error, "the model has no RoPE for --rope-scaling to change")) &&
@@ -206,6 +216,7 @@ static bool read_usual_keys(ModelConfig *config, Settings settings, json_t *rope
     config->mlp_bias = read_switch(settings, family->mlp_bias);
     config->parallel_residual = read_switch(settings, family->parallel_residual);
     config->tied_head |= settings_switch(settings, "tie_word_embeddings", false);
+    add_end_tokens(config, json_object_get(settings.object, "eos_token_id"));
     read_rotary(config, settings, false, rope_override);
     if (family->local_theta_key)
         read_rotary(config, settings, true, NULL);

@@ -8,7 +8,7 @@
 #include "model/product.h"
 #include "model/rotary.h"
 
-enum { LAYERS_MAX = 1024, HEADS_MAX = 4096 };
+enum { LAYERS_MAX = 1024, HEADS_MAX = 4096, END_TOKENS_MAX = 16 };
 
 typedef enum { ENCODER, DECODER, HALF_COUNT } Half;
 
@@ -41,8 +41,10 @@ typedef struct {
     Rotary rotary;
     Rotary local_rotary; // of the sliding layers; of size 0 unless they have their own
     BlockShape fp8_block;
-    double step, tokens_seen; // of the training, or NaN if the checkpoint does not say
-    WeightStorage storage;    // no file sets it: native, unless the caller does
+    int end_count;
+    int32_t end_tokens[END_TOKENS_MAX]; // any of which ends a text
+    double step, tokens_seen;           // of the training, or NaN if the checkpoint does not say
+    WeightStorage storage;              // no file sets it: native, unless the caller does
 } ModelConfig;
 
 static inline bool config_layer_is_cached(const ModelConfig *config, int layer) {
@@ -72,6 +74,13 @@ static inline bool config_layer_has_mlp(const ModelConfig *config, int layer) {
 
 static inline int config_first_layer(const ModelConfig *config, Half half) {
     return half == DECODER ? config->halves.layers[ENCODER] : 0;
+}
+
+static inline bool config_ends_text(const ModelConfig *config, int32_t token) {
+    for (int i = 0; i < config->end_count; i++)
+        if (config->end_tokens[i] == token)
+            return true;
+    return false;
 }
 
 // Adds a layer after those that are there.

@@ -73,6 +73,7 @@ static const Layout luna_layouts[] = {{"", "lm_head"},
 static const Family families[] = {
     {
         .model_type = "llama",
+        .gguf = {"llama"},
         .names = {LLAMA_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE("\"max_position_embeddings\": 2048"),
         ATTENTION_BIASES,
@@ -80,12 +81,14 @@ static const Family families[] = {
     },
     {
         .model_type = "mistral",
+        .gguf = {"llama"},
         .names = {LLAMA_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE("\"max_position_embeddings\": 131072, \"sliding_window\": 4096, \"num_key_value_heads\": 8"),
         .sliding = {NULL, true},
     },
     {
         .model_type = "qwen2",
+        .gguf = {"qwen2"},
         .names = {LLAMA_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE(QWEN_DEFAULTS),
         .qkv_bias = {NULL, true},
@@ -93,6 +96,7 @@ static const Family families[] = {
     },
     {
         .model_type = "qwen3",
+        .gguf = {"qwen3"},
         .names = {LLAMA_NAMES, HEAD_NORM_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE(QWEN_DEFAULTS ", \"head_dim\": 128"),
         ATTENTION_BIASES,
@@ -132,6 +136,7 @@ static const Family families[] = {
     },
     {
         .model_type = "gpt_neox",
+        .gguf = {"gptneox", true},
         .names = {.layouts = neox_layouts,
                   .embedding = "embed_in",
                   .layers = "layers",
@@ -157,6 +162,7 @@ static const Family families[] = {
     },
     {
         .model_type = "luna",
+        .gguf = {"gptneox", true},
         .names = {.layouts = luna_layouts,
                   .embedding = "wte",
                   .layers = "blocks",

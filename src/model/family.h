@@ -75,6 +75,10 @@ typedef struct {
     const char *score_scale_key; // if another number than the head size scales the attention scores
     const char *clip_key;        // if queries, keys and values are limited before RoPE
     ExpertKeys experts;
+    struct {
+        const char *architecture; // llama.cpp's, if kvcal exports the family
+        bool needs_head;          // as a matrix of its own, even if it is tied
+    } gguf;
     bool has_encoder; // then encoder_decoder.c knows its other keys and its tensors
     bool centred_norms, norm_biases;
     bool whole_norms;             // the query and key norms span all heads

@@ -30,17 +30,23 @@ static WeightStorage storage_of(const Module *module, WeightStorage storage) {
     return module->is_never_rounded ? STORAGE_NATIVE : storage;
 }
 
+static bool is_coded(const Module *module) {
+    return module->fp8.codes || module->codes.bytes;
+}
+
 static Matrix read_weights(Stack *stack, const Module *module, WeightStorage storage, NumberType type) {
     Matrix in = module->is_transposed ? transposed(stack, module->weights) : module->weights, out = in;
     storage = storage_of(module, storage);
-    if (!module->fp8.codes && storage == STORAGE_NATIVE)
+    if (!is_coded(module) && storage == STORAGE_NATIVE)
         return in;
-    if (module->fp8.codes)
+    if (is_coded(module))
         out.type = storage == STORAGE_NATIVE ? type : TYPE_F32;
     out.data = g_malloc(matrix_bytes(out));
     g_ptr_array_add(stack->decoded, out.data);
     if (module->fp8.codes)
         fp8_decode(in = out, &module->fp8);
+    else if (module->codes.bytes)
+        weight_codes_decode(in = out, module->codes);
     if (storage != STORAGE_NATIVE)
         nf4_round_trip(out, in, storage == STORAGE_NF4_DOUBLE);
     return out;
@@ -93,7 +99,7 @@ ProductShape product_shape(const Product *product, WeightStorage storage) {
     ProductShape shape = {.has_bias = product->modules[0].bias.data != NULL};
     for (const Module *module = product->modules; module < product->modules + product->count; module++) {
         Matrix weights = module->weights;
-        bool is_decoded = module->fp8.codes || storage_of(module, storage) != STORAGE_NATIVE;
+        bool is_decoded = is_coded(module) || storage_of(module, storage) != STORAGE_NATIVE;
         shape.outputs += module->is_transposed ? weights.cols : weights.rows;
         shape.inputs = module->is_transposed ? weights.rows : weights.cols;
         shape.staging_bytes += stored_bytes(module) * (module->is_transposed ? 2 : 1) +

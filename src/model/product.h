@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/fp8.h"
+#include "model/weight_codes.h"
 
 // What a model's linear modules are rounded to as they are read. The embedding and the head stay as they are.
 typedef enum { STORAGE_NATIVE, STORAGE_NF4, STORAGE_NF4_DOUBLE } WeightStorage;
@@ -11,8 +12,9 @@ WeightStorage weight_storage_named(const char *name);
 
 // Views into a checkpoint.
 typedef struct {
-    Matrix weights; // only a shape if they are in `fp8`
+    Matrix weights; // only a shape if they are in `fp8` or `codes`
     Fp8Weights fp8;
+    WeightCodes codes;
     Matrix bias; // one row, or none
     // If above 0, the rows take turns among that many roles, `role_rows` at a time, and are read one role after
     // another.

@@ -32,7 +32,7 @@ void json_set_figures(json_t *object, Figures figures, NumberType precision) {
     json_object_set_new(object, "precision", json_string(type_name(precision)));
 }
 
-static void add_datasets(Results *results, const char *group, const Measurements *all) {
+void results_add_scores(Results *results, const char *group, const Measurements *all) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (int i = 0; i < all->count; i++)
         g_ptr_array_add(names, all->arms[i].arm->name);
@@ -88,21 +88,25 @@ static json_t *kl_by_position(const Measurements *all, const Measurement *arm) {
     return bins;
 }
 
+void json_set_measurement(json_t *entry, const Measurements *all, const Measurement *arm) {
+    json_set_figures(entry, arm->figures, arm->precision);
+    if (!isnan(arm->predicted_kl))
+        json_object_set_new(entry, "predicted_kl", json_real(arm->predicted_kl));
+    json_object_update_new(entry,
+                           json_pack("{sI sI sI so}", "length", (json_int_t)window_length(all->context, all->scored),
+                                     "spans", (json_int_t)all->spans, "scored", (json_int_t)all->scored,
+                                     "kl_by_position", kl_by_position(all, arm)));
+}
+
 void results_add_measurements(Results *results, const char *group, const Measurements *all, int64_t served_length) {
     g_autofree char *path = g_strconcat(group, "/arms/bits", NULL);
     double *bits = results_add_numbers(results, path, ELEMENT_F64, "bits per value", DIMENSIONS({"arm", all->count}));
     for (const Measurement *arm = all->arms; arm < all->arms + all->count; arm++) {
         json_t *entry = results_add_arm(results, arm->arm, served_length);
         *bits++ = arm_bits(arm->arm, served_length);
-        json_set_figures(entry, arm->figures, arm->precision);
-        if (!isnan(arm->predicted_kl))
-            json_object_set_new(entry, "predicted_kl", json_real(arm->predicted_kl));
-        json_object_update_new(entry, json_pack("{sI sI sI so}", "length",
-                                                (json_int_t)window_length(all->context, all->scored), "spans",
-                                                (json_int_t)all->spans, "scored", (json_int_t)all->scored,
-                                                "kl_by_position", kl_by_position(all, arm)));
+        json_set_measurement(entry, all, arm);
     }
-    add_datasets(results, group, all);
+    results_add_scores(results, group, all);
 }
 
 void results_add_recall(Results *results, const Measurements *all) {
@@ -110,7 +114,7 @@ void results_add_recall(Results *results, const Measurements *all) {
         json_object_update_new(json_array_get(json_object_get(results->summary, "arms"), i),
                                json_pack("{sf so}", "recall_kl", all->arms[i].figures.mean_kl, "recall_kl_high",
                                          json_figure(all->arms[i].figures.kl_high)));
-    add_datasets(results, "/recall", all);
+    results_add_scores(results, "/recall", all);
 }
 
 void results_add_differences(Results *results, const Measurements *all) {

@@ -13,6 +13,10 @@ void results_add_prediction(Results *results, const Arm *arm, int64_t served_len
 // An entry for each arm, and GROUP/arms and GROUP/scores.
 void results_add_measurements(Results *results, const char *group, const Measurements *all, int64_t served_length);
 
+// The parts of that which do not concern the cache's size.
+void json_set_measurement(json_t *entry, const Measurements *all, const Measurement *arm);
+void results_add_scores(Results *results, const char *group, const Measurements *all);
+
 // `recall_kl` in the first entries, which are of the same arms; and /recall.
 void results_add_recall(Results *results, const Measurements *all);
 

@@ -11,6 +11,7 @@
 #include "journal/journal.h"
 #include "output/npz_folder.h"
 #include "output/results_file.h"
+#include "output/weight_results.h"
 
 static const char *const result_files[] = {"summary.json",
                                            "results.h5",
@@ -24,7 +25,8 @@ static const char *const result_files[] = {"summary.json",
                                            TOKENS_NPZ,
                                            ATTENTION_NPZ,
                                            ROUTER_NPZ,
-                                           NPZ_METADATA};
+                                           NPZ_METADATA,
+                                           WEIGHT_FILES};
 
 #define JOURNAL "run.journal"
 // The last lists the files that are complete under their partial names.

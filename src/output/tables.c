@@ -6,6 +6,7 @@
 #include "output/head_table.h"
 #include "output/settings_table.h"
 #include "output/stack_table.h"
+#include "output/weight_table.h"
 
 void tables_print(const json_t *summary) {
     int ranks = json_member_count(summary, "ranks");
@@ -16,6 +17,8 @@ void tables_print(const json_t *summary) {
         head_table_print(summary);
     if (json_object_get(summary, "stacks"))
         stack_table_print(summary);
+    else if (json_object_get(summary, "generations"))
+        weight_table_print(summary);
     else
         arm_table_print(summary);
     settings_table_print(summary);

@@ -21,25 +21,24 @@ static Attention attention_call(Pass *pass, const LayerWeights *layer, DeviceArm
     return call;
 }
 
-static void attend_packed(const Pass *pass, int layer) {
-    History *history = pass->history;
+static void attend_packed(const Pass *pass, History *history, int layer, int64_t row) {
+    Matrix out = matrix_rows(pass->now.attended, row, 1), queries = matrix_rows(pass->now.queries, row, 1);
     if (config_has_latent(pass->config))
-        absorption_attend(&history->absorption, history->cache, layer, pass->now.attended, pass->now.queries);
+        absorption_attend(&history->absorption, history->cache, layer, out, queries);
     else
-        packed_cache_attend(history->cache, layer, pass->now.attended, pass->now.queries);
+        packed_cache_attend(history->cache, layer, out, queries);
 }
 
 void attend(Pass *pass, const LayerWeights *layer, DeviceArm arm, int64_t first_row) {
-    if (pass->history)
-        packed_cache_append(pass->history->cache, layer->index, pass->now.exact[SIDE_KEYS],
-                            pass->now.exact[SIDE_VALUES]);
-    if (pass_origin(pass) > 0) {
-        attend_packed(pass, layer->index);
-        return;
-    }
     for (int64_t sample = 0, first = 0; sample < pass->batch.count; first += batch_length(pass->batch, sample++)) {
         int64_t length = batch_length(pass->batch, sample), start = MAX(first_row - first, 0);
-        if (start < length) {
+        if (pass->history)
+            packed_cache_append(pass->history[sample].cache, layer->index,
+                                matrix_rows(pass->now.exact[SIDE_KEYS], first, length),
+                                matrix_rows(pass->now.exact[SIDE_VALUES], first, length));
+        if (pass_origin(pass, sample) > 0) {
+            attend_packed(pass, &pass->history[sample], layer->index, first);
+        } else if (start < length) {
             Attention call = attention_call(pass, layer, arm, first, start, length);
             pass->device->ops.attention(pass->device, &call);
         }

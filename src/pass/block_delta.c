@@ -3,15 +3,15 @@
 
 // Each sample's rows among those from `first` on. One state serves all, since a sample ends before the next starts.
 static void mix_chunk(Pass *pass, const DeltaRule *rule, Matrix out, Matrix in, int64_t first) {
-    float *state = pass->history ? pass->history->delta_states[pass->layer] : pass->delta_state;
     for (int64_t sample = 0, row = 0; sample < pass->batch.count; row += batch_length(pass->batch, sample++)) {
         int64_t from = MAX(row, first), count = MIN(row + batch_length(pass->batch, sample), first + in.rows) - from;
+        float *state = pass->history ? pass->history[sample].delta_states[pass->layer] : pass->delta_state;
         if (count > 0)
             pass->device->ops.delta(pass->device, &(Delta){.out = matrix_rows(out, from - first, count),
                                                            .in = matrix_rows(in, from - first, count),
                                                            .rule = rule,
                                                            .state = state,
-                                                           .start = pass_origin(pass) + from - row,
+                                                           .start = pass_origin(pass, sample) + from - row,
                                                            .work = pass->delta_work});
     }
 }

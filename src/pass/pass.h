@@ -40,7 +40,7 @@ typedef struct {
     int64_t rows, chunk_rows;
     Matrix rope_table;
     const int32_t *positions; // [rows]
-    History *history;         // or NULL; the batch is then one sample, which is added to it
+    History *history;         // [sample], which each is added to; or NULL. All or none of them are empty
 
     int layer; // that a block is running
     Activations now;
@@ -82,9 +82,9 @@ Matrix pass_new_attended(Pass *pass, Matrix *gated);
 // For a backward pass through this one layer. Those that a pass starts with serve any.
 Activations pass_new_activations(Pass *pass, int layer);
 
-// The position of the first row.
-static inline int64_t pass_origin(const Pass *pass) {
-    return pass->history ? pass->history->length : 0;
+// The position of a sample's first row.
+static inline int64_t pass_origin(const Pass *pass, int64_t sample) {
+    return pass->history ? pass->history[sample].length : 0;
 }
 
 void pass_embed(Pass *pass, Matrix residual);

@@ -1,15 +1,18 @@
 #include "pass/scoring.h"
 
+// A row of the last arm's logits against the reference's. The gaps are the first less the second.
 typedef struct {
-    float least, most;
-} GapRange;
+    float least_gap, most_gap;
+    double sum, reference_sum, squares, reference_squares, products;
+} RowComparison;
 
 typedef struct {
     Arena arena;
     Matrix reference_logits, arm_logits; // one tile each
     Score *scores;                       // [arm][scored]
     const int32_t *targets;
-    GapRange *gaps; // on the host, [scored], of the last arm's logits less the reference's; or NULL
+    RowComparison *rows; // on the host, [scored]; or NULL
+    float *tiles;        // for those, on the host
 } Scorer;
 
 static void scorer_clear(Scorer *scorer) {
@@ -34,15 +37,45 @@ size_t score_bytes(const Engine *engine, Window window, int count) {
     return scorer.arena.bytes;
 }
 
-static void widen_gaps(GapRange *gaps, Device *device, Matrix logits, Matrix reference) {
-    g_autofree float *ours = g_new0(float, logits.cols), *theirs = g_new0(float, logits.cols);
-    for (int64_t row = 0; row < logits.rows; row++) {
-        device->ops.download(device, ours, matrix_at(logits, row, 0), logits.cols * sizeof *ours);
-        device->ops.download(device, theirs, matrix_at(reference, row, 0), logits.cols * sizeof *theirs);
-        for (int64_t col = 0; col < logits.cols; col++)
-            gaps[row] =
-                (GapRange){MIN(gaps[row].least, ours[col] - theirs[col]), MAX(gaps[row].most, ours[col] - theirs[col])};
+static void compare_row(RowComparison *row, const float *ours, const float *theirs, int64_t count) {
+    float least = row->least_gap, most = row->most_gap;
+    double sum = 0, reference_sum = 0, squares = 0, reference_squares = 0, products = 0;
+#pragma omp simd reduction(+ : sum, reference_sum, squares, reference_squares, products) reduction(min : least) reduction(max : most)
+    for (int64_t i = 0; i < count; i++) {
+        double a = ours[i], r = theirs[i];
+        least = MIN(least, ours[i] - theirs[i]);
+        most = MAX(most, ours[i] - theirs[i]);
+        sum += a;
+        reference_sum += r;
+        squares += a * a;
+        reference_squares += r * r;
+        products += a * r;
     }
+    *row = (RowComparison){least,
+                           most,
+                           row->sum + sum,
+                           row->reference_sum + reference_sum,
+                           row->squares + squares,
+                           row->reference_squares + reference_squares,
+                           row->products + products};
+}
+
+static void scorer_compare_rows(Scorer *scorer, int64_t scored) {
+    scorer->rows = arena_on_host(&scorer->arena, scored * sizeof *scorer->rows);
+    scorer->tiles = arena_on_host(&scorer->arena, 2 * matrix_bytes(scorer->arm_logits));
+    for (int64_t i = 0; i < scored; i++)
+        scorer->rows[i] = (RowComparison){.least_gap = INFINITY, .most_gap = -INFINITY};
+}
+
+static void compare_tiles(const Scorer *scorer, int64_t first, Matrix logits, Matrix reference) {
+    Device *device = scorer->arena.device;
+    int64_t values = logits.rows * logits.stride;
+    float *ours = scorer->tiles, *theirs = ours + values;
+    device->ops.download(device, ours, logits.data, values * sizeof *ours);
+    device->ops.download(device, theirs, reference.data, values * sizeof *theirs);
+#pragma omp parallel for
+    for (int64_t row = 0; row < logits.rows; row++)
+        compare_row(&scorer->rows[first + row], ours + row * logits.stride, theirs + row * logits.stride, logits.cols);
 }
 
 // Gives [arm][scored] on the host, in the scorer's arena.
@@ -67,12 +100,17 @@ static const Score *scorer_run(Scorer *scorer, const Outcome *outcomes, int coun
                 logits.cols = reference.cols = MIN(step, outcomes[i].engine->model->config.vocabulary - tile * step);
                 device->ops.score(device, scorer->scores + i * scored + first, logits, reference,
                                   scorer->targets + first, tile * step);
-                if (scorer->gaps && i == count - 1)
-                    widen_gaps(scorer->gaps + first, device, logits, reference);
+                if (scorer->rows && i == count - 1)
+                    compare_tiles(scorer, first, logits, reference);
             }
     Score *host = arena_on_host(&scorer->arena, count * scored * sizeof *host);
     device->ops.download(device, host, scorer->scores, count * scored * sizeof *host);
     return device_finish(device, error) ? host : NULL;
+}
+
+static TokenScore token_score(const Score *scores, int64_t i, int64_t scored) {
+    return (TokenScore){i < scored ? 0 : score_kl(scores[i]), score_negative_log_likelihood(scores[i]),
+                        scores[i].best == scores[i % scored].best};
 }
 
 bool score_outcomes(TokenScore *out, const Outcome *outcomes, int count, Window window, size_t held_bytes,
@@ -80,9 +118,29 @@ bool score_outcomes(TokenScore *out, const Outcome *outcomes, int count, Window 
     g_auto(Scorer) scorer = scorer_new(outcomes->engine, window, count);
     const Score *scores = scorer_run(&scorer, outcomes, count, error);
     for (int64_t i = 0, scored = window.scored; scores && i < count * scored; i++)
-        out[i] = (TokenScore){i < scored ? 0 : score_kl(scores[i]), score_negative_log_likelihood(scores[i]),
-                              scores[i].best == scores[i % scored].best};
+        out[i] = token_score(scores, i, scored);
     engine_note_use(outcomes->engine, held_bytes + scorer.arena.bytes);
+    return scores != NULL;
+}
+
+// With 0 for `share` it is the raw cosine, and with one over the vocabulary that of the centred rows.
+static double row_cosine(RowComparison row, double share) {
+    return (row.products - share * row.sum * row.reference_sum) /
+           sqrt((row.squares - share * row.sum * row.sum) *
+                (row.reference_squares - share * row.reference_sum * row.reference_sum));
+}
+
+bool score_alignment(TokenScore *out, Alignment *sum, const Outcome *outcomes, int count, Window window,
+                     GError **error) {
+    const Engine *engine = outcomes[count - 1].engine;
+    g_auto(Scorer) scorer = scorer_new(engine, window, count);
+    scorer_compare_rows(&scorer, window.scored);
+    const Score *scores = scorer_run(&scorer, outcomes, count, error);
+    for (int64_t i = 0, scored = window.scored; scores && i < scored; i++) {
+        out[i] = token_score(scores, (count - 1) * scored + i, scored);
+        sum->cosine += row_cosine(scorer.rows[i], 1.0 / engine->model->config.vocabulary) / (double)scored;
+        sum->raw_cosine += row_cosine(scorer.rows[i], 0) / (double)scored;
+    }
     return scores != NULL;
 }
 
@@ -95,9 +153,8 @@ bool score_window(TokenScore *scores, Engine *engine, Window window, Arms arms, 
 
 bool score_distance(Distance *distance, const Outcome outcomes[2], Window window, bool with_gap, GError **error) {
     g_auto(Scorer) scorer = scorer_new(outcomes[1].engine, window, 2);
-    scorer.gaps = with_gap ? arena_on_host(&scorer.arena, window.scored * sizeof *scorer.gaps) : NULL;
-    for (int64_t i = 0; with_gap && i < window.scored; i++)
-        scorer.gaps[i] = (GapRange){INFINITY, -INFINITY};
+    if (with_gap)
+        scorer_compare_rows(&scorer, window.scored);
     const Score *scores = scorer_run(&scorer, outcomes, 2, error);
     *distance = (Distance){0};
     for (int64_t i = 0; scores && i < window.scored; i++) {
@@ -107,7 +164,7 @@ bool score_distance(Distance *distance, const Outcome outcomes[2], Window window
             continue;
         double shift = (double)score.max - score.reference_max + log(score.sum / score.reference_sum);
         distance->largest_gap =
-            fmax(distance->largest_gap, fmax(scorer.gaps[i].most - shift, shift - scorer.gaps[i].least));
+            fmax(distance->largest_gap, fmax(scorer.rows[i].most_gap - shift, shift - scorer.rows[i].least_gap));
     }
     return scores != NULL;
 }

@@ -14,6 +14,16 @@ bool score_window(TokenScore *scores, Engine *engine, Window window, Arms arms, 
 bool score_outcomes(TokenScore *scores, const Outcome *outcomes, int count, Window window, size_t held_bytes,
                     GError **error);
 
+// Means over positions of the cosine between two rows of logits.
+typedef struct {
+    double cosine; // each less its mean, which changes no probability
+    double raw_cosine;
+} Alignment;
+
+// Of the last outcome against the first: fills [scored], and adds to `sum`.
+bool score_alignment(TokenScore *scores, Alignment *sum, const Outcome *outcomes, int count, Window window,
+                     GError **error);
+
 // What score_outcomes takes of the device.
 size_t score_bytes(const Engine *engine, Window window, int count);
 

@@ -2,6 +2,7 @@
 
 typedef struct {
     GString *text; // normalized, if the token is
+    json_t *entry;
     int32_t id;
     int single_word, lstrip, rstrip, normalized;
 } Token;
@@ -53,15 +54,15 @@ static bool read_tokens(AddedTokens *added, json_t *list, const Vocabulary *voca
     g_auto(Matcher) matcher = matcher_make(0);
     g_autoptr(json_t) new_ids = json_object();
     for (size_t i = 0; i < json_array_size(list); i++) {
-        Token token;
+        Token token = {.entry = json_array_get(list, i)};
         Span content;
-        if (!fields_read(json_array_get(list, i), "added token", error, "{s:s%, s:b, s:b, s:b, s:b}", "content",
-                         &content.data, &content.size, "single_word", &token.single_word, "lstrip", &token.lstrip,
-                         "rstrip", &token.rstrip, "normalized", &token.normalized))
+        if (!fields_read(token.entry, "added token", error, "{s:s%, s:b, s:b, s:b, s:b}", "content", &content.data,
+                         &content.size, "single_word", &token.single_word, "lstrip", &token.lstrip, "rstrip",
+                         &token.rstrip, "normalized", &token.normalized))
             return false;
         if (!content.size)
             continue;
-        json_t *fixed = json_object_get(json_array_get(list, i), FIXED_ID);
+        json_t *fixed = json_object_get(token.entry, FIXED_ID);
         token.id = fixed ? CLAMP(json_integer_value(fixed), 0, MAX_ID) : vocabulary_find(vocabulary, content);
         if (token.id == NO_TOKEN) {
             if (!json_object_getn(new_ids, content.data, content.size))
@@ -102,6 +103,11 @@ void added_tokens_free(AddedTokens *added) {
 Span added_tokens_text(const AddedTokens *added, int32_t id) {
     const Token *token = g_hash_table_lookup(added->by_id, GINT_TO_POINTER(id));
     return token ? span_of(token->text) : (Span){0};
+}
+
+json_t *added_tokens_entry(const AddedTokens *added, int32_t id) {
+    const Token *token = g_hash_table_lookup(added->by_id, GINT_TO_POINTER(id));
+    return token ? token->entry : NULL;
 }
 
 // The leftmost token that is left, and of those the longest. It ends at `scan->searched`.

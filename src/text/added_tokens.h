@@ -13,6 +13,9 @@ void added_tokens_free(AddedTokens *added);
 // NULL data if `id` is not an added token.
 Span added_tokens_text(const AddedTokens *added, int32_t id);
 
+// As the file lists it, or NULL.
+json_t *added_tokens_entry(const AddedTokens *added, int32_t id);
+
 // A walk over one text. Set the first two fields and zero the rest.
 typedef struct {
     Span text;

@@ -29,7 +29,8 @@ bool merges_derive(TokenizerFile *file, const uint32_t *ranks, GError **error) {
 
 void added_token_append(TokenizerFile *file, Span text, int32_t id, json_t *flags) {
     json_t *token = json_pack("{ss% si sb}", "content", text.data, text.size, FIXED_ID, id, "normalized", false);
-    for (const char *const *flag = (const char *const[]){"single_word", "lstrip", "rstrip", NULL}; *flag; flag++)
+    for (const char *const *flag = (const char *const[]){"single_word", "lstrip", "rstrip", "special", NULL}; *flag;
+         flag++)
         json_object_set_new(token, *flag, json_boolean(json_is_true(json_object_get(flags, *flag))));
     if (!json_object_get(file->root, "added_tokens"))
         json_object_set_new(file->root, "added_tokens", json_array());

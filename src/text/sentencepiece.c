@@ -1,6 +1,7 @@
 // The file is a protocol buffer. The fields' numbers and defaults are those of sentencepiece_model.proto.
 #include "text/other_files.h"
 
+#include "text/tokenizer_settings.h"
 #include "text/vocabulary.h"
 
 #define CURE "; save a tokenizer.json with transformers, and give it to --tokenizer"
@@ -91,8 +92,10 @@ static bool add_piece(TokenizerFile *file, GArray *scored, Span piece, GError **
     if (type == UNKNOWN)
         json_object_set_new(json_object_get(file->root, "model"), "unk_token",
                             json_stringn(entry.text.data, entry.text.size));
-    if (type == UNKNOWN || type == CONTROL || type == USER_DEFINED)
-        added_token_append(file, entry.text, entry.id, NULL);
+    if (type == UNKNOWN || type == CONTROL || type == USER_DEFINED) {
+        g_autoptr(json_t) flags = json_pack("{sb}", "special", type != USER_DEFINED);
+        added_token_append(file, entry.text, entry.id, flags);
+    }
     return true;
 }
 
@@ -136,8 +139,7 @@ static bool read_added_tokens(TokenizerFile *file, json_t *settings, GError **er
 // Puts the added token that `key` names next in the template.
 static bool add_end(json_t *template, const TokenizerFile *file, json_t *settings, const char *key,
                     const char *fallback, GError **error) {
-    const char *text =
-        json_member_text(json_object_get(settings, key), "content", json_member_text(settings, key, fallback));
+    const char *text = tokenizer_settings_token(settings, key, fallback);
     json_t *added = json_object_get(file->root, "added_tokens");
     for (size_t i = json_array_size(added); i--;) {
         json_t *token = json_array_get(added, i);

@@ -2,26 +2,26 @@
 #include "text/tokenizer.h"
 
 #include "base/file.h"
-#include "hub/hub.h"
 #include "text/added_tokens.h"
 #include "text/bpe.h"
-#include "text/decoder.h"
+#include "text/detokenizer.h"
 #include "text/other_files.h"
 #include "text/pretokenizer.h"
+#include "text/tokenizer_settings.h"
 #include "text/unigram.h"
 
 enum { MAX_TEXT_BYTES = 1 << 30 }; // token counts stay within 32 bits
 
 struct Tokenizer {
     char *path;
-    json_t *root; // the stages borrow from it
+    TokenizerFile file; // the stages borrow from it
     Vocabulary vocabulary;
     Bpe *bpe; // or
     Unigram *unigram;
     Normalizer *normalizer;
     Pretokenizer *pretokenizer;
     AddedTokens *added;
-    Decoder *decoder;
+    Detokenizer *decoder;
     GArray *prefix, *suffix; // int32_t: the template around the text
 };
 
@@ -99,32 +99,29 @@ static bool parse_file(TokenizerFile *file, const char *path, GError **error) {
     size_t size = g_bytes_get_size(file->bytes);
     if (!size || size > INT_MAX) // Jansson counts positions in an int
         return fail_input(error, "the file is %s", size ? "over 2 GiB" : "empty");
-    g_autofree char *name = g_path_get_basename(path), *folder = g_path_get_dirname(path);
+    g_autofree char *name = g_path_get_basename(path);
     if (g_str_has_suffix(name, ".tiktoken")) {
         *strrchr(name, '.') = '\0';
         return tiktoken_read(file, name, error);
     }
     if (!g_str_has_suffix(name, ".model"))
         return tokenizer_file_parse(file, error);
-    g_autofree char *settings_path = g_build_filename(folder, HUB_TOKENIZER_SETTINGS, NULL);
-    if (!g_file_test(settings_path, G_FILE_TEST_EXISTS))
-        return sentencepiece_read(file, NULL, error);
-    g_autoptr(json_t) settings = json_file_read(settings_path, error);
+    g_autoptr(json_t) settings = tokenizer_settings_read(path, error);
     return settings && sentencepiece_read(file, settings, error);
 }
 
 static bool read_stages(Tokenizer *tokenizer, GBytes *bytes, GError **error) {
-    g_auto(TokenizerFile) file = tokenizer_file_new(bytes);
-    if (!parse_file(&file, tokenizer->path, error))
+    tokenizer->file = tokenizer_file_new(bytes);
+    if (!parse_file(&tokenizer->file, tokenizer->path, error))
         return false;
-    json_t *root = tokenizer->root = json_incref(file.root);
+    json_t *root = tokenizer->file.root;
     const char *version = json_member_text(root, "version", "1.0");
     if (!g_str_equal(version, "1.0"))
         return fail_input(error, "the format version %s is not supported", version);
-    return read_model(tokenizer, &file, error) && (tokenizer->normalizer = normalizer_read(root, error)) &&
+    return read_model(tokenizer, &tokenizer->file, error) && (tokenizer->normalizer = normalizer_read(root, error)) &&
            (tokenizer->pretokenizer = pretokenizer_read(root, error)) &&
            (tokenizer->added = added_tokens_read(root, &tokenizer->vocabulary, tokenizer->normalizer, error)) &&
-           (tokenizer->decoder = decoder_read(root, error)) &&
+           (tokenizer->decoder = detokenizer_read(root, error)) &&
            steps_read(root, "post_processor", "processors", add_post_processor, tokenizer, error);
 }
 
@@ -151,11 +148,11 @@ void tokenizer_close(Tokenizer *tokenizer) {
     g_clear_pointer(&tokenizer->normalizer, normalizer_free);
     g_clear_pointer(&tokenizer->pretokenizer, pretokenizer_free);
     g_clear_pointer(&tokenizer->added, added_tokens_free);
-    g_clear_pointer(&tokenizer->decoder, decoder_free);
+    g_clear_pointer(&tokenizer->decoder, detokenizer_free);
     vocabulary_clear(&tokenizer->vocabulary);
     g_array_unref(tokenizer->prefix);
     g_array_unref(tokenizer->suffix);
-    json_decref(tokenizer->root);
+    tokenizer_file_clear(&tokenizer->file);
     g_free(tokenizer->path);
     g_free(tokenizer);
 }
@@ -218,11 +215,29 @@ GString *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t
         if (text.data) // a model's embedding may have more rows than there are tokens
             g_ptr_array_add(tokens, g_string_new_len(text.data, text.size));
     }
-    return decoder_apply(tokenizer->decoder, tokens);
+    return detokenizer_apply(tokenizer->decoder, tokens);
 }
 
 int32_t tokenizer_bos(const Tokenizer *tokenizer) {
     return tokenizer->prefix->len ? g_array_index(tokenizer->prefix, int32_t, 0) : NO_TOKEN;
+}
+
+const char *tokenizer_path(const Tokenizer *tokenizer) {
+    return tokenizer->path;
+}
+
+const TokenizerFile *tokenizer_content(const Tokenizer *tokenizer) {
+    return &tokenizer->file;
+}
+
+json_t *tokenizer_added_token(const Tokenizer *tokenizer, int32_t id) {
+    return added_tokens_entry(tokenizer->added, id);
+}
+
+Span tokenizer_token(const Tokenizer *tokenizer, int32_t id) {
+    json_t *added = json_object_get(tokenizer_added_token(tokenizer, id), "content");
+    return added ? (Span){json_string_value(added), json_string_length(added)}
+                 : vocabulary_text(&tokenizer->vocabulary, id);
 }
 
 int tokenizer_suffix_length(const Tokenizer *tokenizer) {

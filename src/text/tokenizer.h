@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "base/error.h"
+#include "text/tokenizer_file.h"
 
 typedef struct Tokenizer Tokenizer;
 
@@ -20,6 +20,12 @@ GString *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t
 
 // The token that the template puts first, or -1.
 int32_t tokenizer_bos(const Tokenizer *tokenizer);
+
+// For an export: the file, and a token as it is written there. An id that no token has gives NULL for both.
+const char *tokenizer_path(const Tokenizer *tokenizer);
+const TokenizerFile *tokenizer_content(const Tokenizer *tokenizer);
+Span tokenizer_token(const Tokenizer *tokenizer, int32_t id);
+json_t *tokenizer_added_token(const Tokenizer *tokenizer, int32_t id);
 
 // How many tokens the template puts after the text.
 int tokenizer_suffix_length(const Tokenizer *tokenizer);

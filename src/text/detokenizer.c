@@ -1,4 +1,4 @@
-#include "text/decoder.h"
+#include "text/detokenizer.h"
 
 #include "text/pattern.h"
 #include "text/tokenizer_file.h"
@@ -11,14 +11,14 @@ typedef struct {
     int start, stop; // the most characters to strip at each end
 } Step;
 
-struct Decoder {
+struct Detokenizer {
     Step steps[MAX_STEPS];
     int count;
     const char *separator;
 };
 
 static bool add_step(void *stage, json_t *json, const char *type, GError **error) {
-    Decoder *decoder = stage;
+    Detokenizer *decoder = stage;
     Step *step = &decoder->steps[decoder->count++];
     if (g_str_equal(type, "ByteLevel")) {
         step->kind = BYTE_LEVEL;
@@ -47,15 +47,15 @@ static bool add_step(void *stage, json_t *json, const char *type, GError **error
     return true;
 }
 
-Decoder *decoder_read(json_t *root, GError **error) {
-    Decoder *decoder = g_new0(Decoder, 1);
+Detokenizer *detokenizer_read(json_t *root, GError **error) {
+    Detokenizer *decoder = g_new0(Detokenizer, 1);
     decoder->separator = json_object_get(root, "decoder") ? "" : " ";
     if (!steps_read(root, "decoder", "decoders", add_step, decoder, error))
-        g_clear_pointer(&decoder, decoder_free);
+        g_clear_pointer(&decoder, detokenizer_free);
     return decoder;
 }
 
-void decoder_free(Decoder *decoder) {
+void detokenizer_free(Detokenizer *decoder) {
     for (int i = 0; i < decoder->count; i++)
         pattern_free(decoder->steps[i].pattern);
     g_free(decoder);
@@ -138,7 +138,7 @@ static void apply_step(GPtrArray *out, const Step *step, const GPtrArray *pieces
     }
 }
 
-GString *decoder_apply(const Decoder *decoder, GPtrArray *tokens) {
+GString *detokenizer_apply(const Detokenizer *decoder, GPtrArray *tokens) {
     g_autoptr(GPtrArray) pieces = g_ptr_array_ref(tokens);
     for (int i = 0; i < decoder->count; i++) {
         g_autoptr(GPtrArray) before = pieces;
