@@ -84,7 +84,7 @@ class Hub:
         """Points `ref` at a new commit of these files or this folder. A data set is "datasets/OWNER/NAME"."""
         if isinstance(files, Path):
             files = {path.name: path.read_bytes() for path in files.iterdir() if path.is_file()}
-        commit = hashlib.sha1(b"%d" % len(self._files)).hexdigest()
+        commit = ref if len(ref) == 40 else hashlib.sha1(b"%d" % len(self._files)).hexdigest()
         self._files[commit] = files
         self._commits.setdefault(repo, {}).update({ref: commit, commit: commit})
         return commit

@@ -106,9 +106,13 @@ def test_extract_joins_wikitext_as_rows(kvcal, hub, llama, tmp_path):
 @pytest.mark.release_only
 def test_shipped_jobs_run_offline_after_fetch(kvcal, hub, llama, tmp_path, job):
     env, model = hub.environment(tmp_path / "home"), re.search("^model: (.*)", job.read_text(), re.MULTILINE)[1]
-    commit = hub.publish(model, llama)
+    model, *revision = model.split("@")
+    commit = hub.publish(model, llama, *revision)
     assert kvcal.output("fetch", job, env=env).strip().endswith(commit)
     hub.close()
+    if "command: size" in job.read_text():
+        assert kvcal.job(job, env=env | {"HF_HUB_OFFLINE": "1"}).json("size")["revision"] == commit
+        return
     if "command: extract" in job.read_text():
         offline = kvcal.job(job, "--length", 200, env=env | {"HF_HUB_OFFLINE": "1"})
         assert f"model_id: {model}\n" in (offline.folder / "metadata.txt").read_text()

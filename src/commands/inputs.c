@@ -33,6 +33,10 @@ bool inputs_fetch(HubModel *files, char **name, HubParts parts, GError **error) 
     return true;
 }
 
+char *inputs_model_title(const Inputs *inputs, const Options *options) {
+    return inputs->model.commit ? g_strndup(options->model, strcspn(options->model, "@")) : g_strdup(options->model);
+}
+
 Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
     g_autofree char *model = hub_full_name(options->model), *unpinned = g_strndup(model, strcspn(model, "@"));
     if (!options->tokenizer && (hub_is_lone_checkpoint(model) || hub_is_lone_checkpoint(unpinned)))

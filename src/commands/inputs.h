@@ -31,3 +31,6 @@ bool inputs_check_vocabulary(const GArray *tokens, const ModelConfig *config, GE
 bool inputs_read(Inputs *inputs, Options *options, GError **error);
 
 bool inputs_read_config(Inputs *inputs, const Options *options, GError **error);
+
+// The model's name without its commit.
+char *inputs_model_title(const Inputs *inputs, const Options *options);

@@ -61,8 +61,7 @@ static bool open_model(Run *run, GError **error) {
 }
 
 char *run_model_title(const Run *run) {
-    const char *name = run->options->model;
-    return run->inputs.model.commit ? g_strndup(name, strcspn(name, "@")) : g_strdup(name);
+    return inputs_model_title(&run->inputs, run->options);
 }
 
 // A hub model's name has its commit.

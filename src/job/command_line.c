@@ -157,11 +157,11 @@ static bool check_together(const Options *options, GError **error) {
         return fail_input(error, "%s needs a result folder", command_table[options->command].name);
     if (options->memory > 0 && !options->length)
         return fail_input(error, "--memory needs --length, the tokens of each sequence");
-    if (options->batch && options->memory == 0)
+    if (options->batch && options->memory == 0 && options->command != SIZE && options->command != FETCH)
         return fail_input(error, "--batch needs --memory");
     if (options->any_kernels && !options->engine)
         return fail_input(error, "--any-kernels needs --engine");
-    if (options->length && options->length < 3)
+    if (options->length && options->length < 3 && options->command != SIZE)
         return fail_input(error, "--length must be at least 3");
     return options->recall < 1 || fail_input(error, "--recall must be under 1");
 }
@@ -194,6 +194,10 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
         suggest(job, "model", NULL); // the folder names it
     if (options->command == EXTRACT)
         suggest(job, "length", "5000");
+    if (options->command == SIZE) {
+        suggest(job, "batch", "8");
+        suggest(job, "length", "32768");
+    }
     if (options->command == WEIGHTS)
         suggest_for_weights(job);
     return apply(options, flags, job, error) && set_safe_budget(options, error) &&

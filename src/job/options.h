@@ -12,6 +12,7 @@ typedef enum {
     EXPORT,
     EXTRACT,
     WEIGHTS,
+    SIZE,
     SHOW,
     TOKENIZE,
     FETCH,

@@ -135,11 +135,17 @@ static void print_sizes(const json_t *summary, Group group) {
     }
 }
 
-static void print_notes(const json_t *summary, Group all) {
+void arm_table_print_unavailable(const json_t *summary) {
     size_t i;
     json_t *arm;
     json_array_foreach(json_object_get(summary, "unavailable"), i, arm)
         printf("%s is not available: %s\n", json_member_text(arm, "arm", ""), json_member_text(arm, "reason", ""));
+}
+
+static void print_notes(const json_t *summary, Group all) {
+    size_t i;
+    json_t *arm;
+    arm_table_print_unavailable(summary);
     const char *precision = json_member_text(summary, "precision", "");
     double floor = json_member_number(summary, "floor_kl"),
            limit = json_member_number(json_object_get(summary, "budget"), "max_kl");

@@ -5,6 +5,7 @@
 #include "output/arm_table.h"
 #include "output/head_table.h"
 #include "output/settings_table.h"
+#include "output/size_table.h"
 #include "output/stack_table.h"
 #include "output/weight_table.h"
 
@@ -19,6 +20,8 @@ void tables_print(const json_t *summary) {
         stack_table_print(summary);
     else if (json_object_get(summary, "generations"))
         weight_table_print(summary);
+    else if (json_object_get(summary, "projection_only"))
+        size_table_print(summary);
     else
         arm_table_print(summary);
     settings_table_print(summary);
