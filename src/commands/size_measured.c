@@ -68,19 +68,25 @@ typedef struct {
     int batch, tokens;
 } Shape;
 
-// A cache wants tables and scales, but its size does not depend on their values.
-static void add_blank_tables(Arm *arm) {
-    size_t bytes = cell_count(arm->config) * table_floats(arm->config->head_size) * sizeof(float);
-    if (arm->tables || !arm_fixed_bytes(arm))
-        return;
-    arm->tables = g_bytes_new_take(g_malloc0(bytes), bytes);
-    arm->scales = g_new0(float, side_count(arm->config) * SCALES_MAX);
+// An arm with the same buffers that needs nothing fitted. A fitted format becomes the plain one with its codes and one
+// f16 scale, since laying out a large model's tables would take seconds.
+static Arm *stand_in_for(const Arm *arm) {
+    Arm *plain = arm_reference(arm->config);
+    plain->spared = arm->spared;
+    plain->scales = g_new0(float, side_count(arm->config) * SCALES_MAX);
+    for (int cell = 0; cell < cell_count(arm->config); cell++) {
+        Format format = arm->formats[cell];
+        plain->formats[cell] =
+            format.kind == FORMAT_FITTED ? (Format){.kind = FORMAT_ABSMAX, .bits = format.bits} : format;
+    }
+    return plain;
 }
 
 static bool measure_arm(json_t *bytes_by_arm, Device *device, const Arm *arm, Shape shape, GError **error) {
+    g_autoptr(Arm) plain = stand_in_for(arm);
     json_int_t bytes = 0;
     for (int sequence = 0; sequence < shape.batch; sequence++) {
-        g_autoptr(PackedCache) cache = packed_cache_new(device, arm, TYPE_F16, shape.tokens, error);
+        g_autoptr(PackedCache) cache = packed_cache_new(device, plain, TYPE_F16, shape.tokens, error);
         if (!cache)
             return false;
         bytes += packed_cache_bytes(cache);
@@ -117,8 +123,6 @@ bool size_add_measured(json_t *figures, const GPtrArray *arms, uint64_t seed, GE
     Device *device = cpu_open_fastest(error);
     if (!device)
         return false;
-    for (guint i = 0; i < arms->len; i++)
-        add_blank_tables(arms->pdata[i]);
     bool done = json_object_set_new(figures, "packing", measure_packing(device, seed, error)) == 0;
     // Nothing reads the caches, and clearing a large model's would take longer than all the rest.
     device->ops.upload = skip_upload;

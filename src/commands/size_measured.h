@@ -5,5 +5,5 @@
 
 #include "base/json.h"
 
-// Adds `packing` and `cache`. `arms` starts with `ref`; those that lack tables or scales get blank ones.
+// Adds `packing` and `cache`. `arms` starts with `ref`, and needs no tables or scales.
 bool size_add_measured(json_t *figures, const GPtrArray *arms, uint64_t seed, GError **error);
