@@ -140,6 +140,8 @@ def test_heads_get_4_or_8_bits_for_both_sides(kvcal, swept):
     widths = np.array([list(layer.values()) for layer in result.json("bit_allocation").values()])
     assert (widths == np.where(narrow - wide >= np.sort(narrow - wide, None)[-3], 8, 4)).all()
     assert result.arms["plan"]["predicted_kl"] == pytest.approx(np.where(widths == 8, wide, narrow).sum())
+    free = {key: swept[1].arms["plan"][key] for key in ("bits", "predicted_kl")}
+    assert result.json("summary")["free_plan"] == free
 
 
 def test_every_calibration_ends_with_each_engines_frontier(kvcal, swept):
@@ -215,7 +217,7 @@ def test_broken_heads_are_named_and_kept_out_of_8_bits(kvcal, tmp_path):
         return kvcal.job("--model", folder, *QUICK, "--bits", 8, "--safe-kl", 0.2, *flags)
 
     healthy, planted = calibrate("healthy", 0), calibrate("planted", 900)
-    assert all(marked(healthy, name, "usual")["safe"] for name in ENGINES) and "comes most from" not in healthy.stdout
+    assert all(marked(healthy, name, "usual")["safe"] for name in ENGINES) and "Costliest" not in healthy.stdout
     sglang = listed(planted, "sglang")
     assert not sglang["any_safe"] and marked(planted, "sglang")["flags"] == ""
     assert {(cell["layer"], cell["head"], cell["side"]) for cell in sglang["blamed_cells"][:2]} == {

@@ -20,23 +20,16 @@ static bool meets(const Sweep *sweep, Budget budget, const Offer *offer) {
 
 const Offer *budget_pick(const Sweep *sweep, Budget budget, const GArray *offers) {
     const Offer *smallest = (const Offer *)offers->data, *finest = smallest + offers->len - 1;
-    while (smallest < finest) {
-        if (meets(sweep, budget, budget.kind == BUDGET_KL ? smallest : finest))
-            break;
-        if (budget.kind == BUDGET_KL)
-            smallest++;
-        else
-            finest--;
-    }
+    while (budget.kind == BUDGET_KL && smallest < finest && !meets(sweep, budget, smallest))
+        smallest++;
+    while (budget.kind != BUDGET_KL && smallest < finest && !meets(sweep, budget, finest))
+        finest--;
     return budget.kind == BUDGET_KL ? smallest : finest;
 }
 
 static Arm *allocate_in_engine(const Sweep *sweep, Budget budget) {
     g_auto(Frontier) frontier = frontier_of(budget.engine, sweep, budget.length);
-    const Offer *offer = budget_pick(sweep, budget, frontier.stock);
-    if (budget.any_kernels || !meets(sweep, budget, offer))
-        offer = budget_pick(sweep, budget, frontier.any);
-    Arm *plan = offer_arm(offer, sweep);
+    Arm *plan = offer_arm(budget_pick(sweep, budget, budget.any_kernels ? frontier.any : frontier.stock), sweep);
     g_free(plan->name);
     plan->name = g_strdup("plan");
     return plan;

@@ -10,7 +10,7 @@ typedef struct {
     double limit; // bits a value; bytes of `batch` sequences and the tables; or predicted KL
     int64_t length, batch;
     const ServingEngine *engine; // that must load the plan, or NULL
-    bool any_kernels;            // or else a setting needs a build flag only if no other meets the budget
+    bool any_kernels;            // its setting may need a build flag
 } Budget;
 
 // The least predicted KL within a size, or the least size within a KL. Where the budget cannot be met, the plan that

@@ -14,7 +14,7 @@ typedef struct {
     const Options *options;
     json_t *summary, *listed, *setting; // the engine's entry in the summary, and its recommended setting
     const ServingEngine *engine;
-    char *out;
+    const char *out;
     GString *text; // for the user, once all is written
 } Export;
 
@@ -142,8 +142,9 @@ bool command_export(Options *options, GError **error) {
     if (!summary || !find_setting(&export, error))
         return false;
     const ServingEngine *engine = export.engine;
-    g_autofree char *out = export.out =
+    g_autofree char *out =
         options->out ? g_strdup(options->out) : g_strdup_printf("%s/export-%s", options->folder, engine->name);
+    export.out = out;
     g_autofree char *verdict = setting_verdict(summary, export.setting);
     g_string_printf(text, "%s: %s\n", json_member_text(export.setting, "setting", ""), verdict);
     say(&export, setting_needs(export.listed, export.setting));

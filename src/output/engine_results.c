@@ -161,6 +161,15 @@ static const Offer *find_offer(const Frontier *frontier, const char *setting) {
     return NULL;
 }
 
+// What the engine's limits cost: the sweep's own best plan in no more bytes. NULL if there is none.
+static json_t *describe_free_plan(const Sweep *sweep, const Arm *plan, int64_t length) {
+    Budget budget = {.kind = BUDGET_BITS, .limit = arm_bits(plan, length), .length = length, .batch = 1};
+    g_autoptr(Arm) free_plan = budget_allocate(sweep, budget);
+    double bits = arm_bits(free_plan, length);
+    return bits <= budget.limit ? json_pack("{sf sf}", "bits", bits, "predicted_kl", sweep_predict(sweep, free_plan))
+                                : NULL;
+}
+
 void results_add_engines(Results *results, const Sweep *sweep, Budget budget, const Arm *plan, double safe_kl) {
     json_t *engines = json_array();
     for (const ServingEngine *engine = serving_engines; engine->name; engine++) {
@@ -173,6 +182,8 @@ void results_add_engines(Results *results, const Sweep *sweep, Budget budget, co
                            json_pack("{ss ss* sf so}", "model_type", sweep->config->family->model_type, "engine",
                                      budget.engine ? budget.engine->name : NULL, "safe_kl", safe_kl, "engines",
                                      engines));
+    if (budget.engine)
+        json_object_set_new(results->summary, "free_plan", describe_free_plan(sweep, plan, budget.length));
 }
 
 // For each layer with a cache: its number, and each side's scales.

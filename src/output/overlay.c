@@ -13,7 +13,7 @@
 
 #define RECORD "kvcal-export.json"
 #define SCALES "kv-scales.safetensors"
-#define INDEX "model.safetensors" HUB_INDEX_SUFFIX
+#define INDEX "model.safetensors.index.json"
 #define CONFIG "config.json"
 
 // In the order of writing: without the last, nothing loads the folder.

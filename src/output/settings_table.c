@@ -63,11 +63,10 @@ char *engine_warning(const json_t *summary, const json_t *engine) {
     GString *text = g_string_new(NULL);
     const char *how = is(summary_marked(engine, "usual"), "measured") ? "" : "predicted to be ";
     if (is(engine, "any_safe"))
-        g_string_printf(text, "%s's usual 8-bit cache is not %ssafe. Its KL comes most from ", name, how);
+        g_string_printf(text, "%s's usual 8-bit cache is not %ssafe. Costliest: ", name, how);
     else
         g_string_printf(
-            text, "Nothing that %s offers is %ssafe: do not quantize its cache. At 8 bits the KL comes most from ",
-            name, how);
+            text, "Nothing that %s offers is %ssafe: do not quantize its cache. Costliest at 8 bits: ", name, how);
     for (size_t i = 0; i < MIN(json_array_size(cells), NAMED_CELLS); i++)
         append_cell(g_string_append(text, i ? ", " : ""), summary, json_array_get(cells, i));
     return g_string_free(g_string_append_c(text, '.'), FALSE);
@@ -146,6 +145,10 @@ void settings_table_print(const json_t *summary) {
     printf("%s", warnings->str);
     if (!chosen)
         printf("> is the smallest safe setting of a stock build; `calibrate --engine NAME` measures it.\n");
+    const json_t *free_plan = json_object_get(summary, "free_plan");
+    if (free_plan)
+        printf("Without the engine's limits, a plan of %.2f bits has a predicted KL of %.3g.\n",
+               json_member_number(free_plan, "bits"), json_member_number(free_plan, "predicted_kl"));
     printf("No engine loads a fitted plan: those run only through libkvcal. The engines' own kernels may add error.\n");
     if (chosen)
         print_answer(summary, chosen);

@@ -35,7 +35,8 @@ typedef struct {
     int cells, group;
 } Population;
 
-#define FOR_MEMBERS(source, all, cell)                                                                                 \
+// Runs over the places of a cell's vectors among all, as `source`.
+#define FOR_MEMBERS(all, cell)                                                                                         \
     for (int64_t row = 0, width = (int64_t)(all).cells * (all).group; row < (all).vectors.rows; row++)                 \
         for (int64_t source = row * width + (cell) * (all).group, end = source + (all).group; source < end; source++)
 
@@ -45,7 +46,7 @@ static double sure_from(const SpotMeter *meter, Population all, int cell) {
     for (int64_t sure_before = -1;;) {
         int64_t sure = 0;
         double rest = 0;
-        FOR_MEMBERS(source, all, cell) {
+        FOR_MEMBERS(all, cell) {
             sure += meter->host_squares[source] >= threshold;
             rest += meter->host_squares[source] < threshold ? meter->host_squares[source] : 0;
         }
@@ -62,7 +63,7 @@ static void draw(const SpotMeter *meter, Population all, int cell, uint64_t key)
     double *weights = meter->weights + cell * meter->draws;
     double threshold = sure_from(meter, all, cell), sum = random_uniform(key);
     int64_t count = 0;
-    FOR_MEMBERS(source, all, cell) {
+    FOR_MEMBERS(all, cell) {
         double share = meter->host_squares[source] / threshold, chance = share < 1 ? share : 1;
         sum += chance;
         if (sum >= (double)(count + 1) && count < meter->draws) {
