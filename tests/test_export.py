@@ -13,6 +13,7 @@ from hub_server import Hub
 from program import SMALL_MSE
 from safetensors.torch import load_file
 from test_engines import QUICK, marked
+from test_gguf import BRIEF, llama_cpp_log_probabilities
 from transformers import AutoModelForCausalLM
 
 JOB = [*QUICK, "--bits", 7]
@@ -33,6 +34,24 @@ def test_flags_are_those_of_the_recommended_setting(kvcal, swept, tmp_path):
     assert kvcal.job("export", heads.folder).json("bit_allocation") == heads.json("bit_allocation")
     (tmp_path / "bit_allocation.json").write_text("{}")
     assert "holds another allocation" in kvcal.refusal("export", heads.folder, "--out", tmp_path)
+
+
+@pytest.mark.release_only
+def test_llama_cpp_measures_our_kl_with_the_exported_flags(kvcal, swept, llama_cpp):
+    file = kvcal.job(*BRIEF, "--formats", "F32", "--model", swept[0]).folder / "F32.gguf"
+    allocate = ["allocate", swept[1].folder, "--engine", "llama.cpp", "--any-kernels", "--bits"]
+    plans = [kvcal.job(*allocate, bits).folder for bits in (4.5, 6.5, 8.5)]
+    arms = ",".join(f"plan:{plan}" for plan in plans)
+    ours = kvcal.job("evaluate", "--model", swept[0], "--context", 128, "--precision", "f32", "--arms", arms)
+
+    def theirs(*flags):
+        rows = llama_cpp_log_probabilities(llama_cpp, file, ours.datasets["scores/tokens"], *flags)[1]
+        return torch.tensor(rows[:, : tiny_models.VOCABULARY]).double().log_softmax(-1)
+
+    exact = theirs("-fa", "off", "-ctk", "f32", "-ctv", "f32")
+    for plan in plans:
+        kl = oracle.kl(exact, theirs(*kvcal.output("export", plan, "--quiet").split())).mean().item()
+        assert kl == pytest.approx(ours.arms[f"plan:{plan}"]["mean_kl"], rel=0.15)
 
 
 @pytest.mark.parametrize("by_head", [False, True], ids=["by_layer", "by_head"])

@@ -49,16 +49,21 @@ def values_of(tensor):
     return gguf.dequantize(tensor.data, tensor.tensor_type)
 
 
-def llama_cpp_scores(llama_cpp, path, windows):
-    """The tokens, and the perplexity. They come from its file of log-probabilities: under load it loses log lines."""
+def llama_cpp_log_probabilities(llama_cpp, path, windows, *more):
+    """The tokens, and [scored token, vocabulary]. They come from its file: under load it loses log lines."""
     (spans, length), saved = windows.shape, path.with_suffix(".logits")
     flags = ["-c", length, "-b", length, "--chunks", spans, "-t", 1, "--no-warmup", "--save-all-logits", saved]
-    run(llama_cpp / "llama-perplexity", "-m", path, "-f", tiny_models.SAMPLE, "-fit", "off", *flags)
+    run(llama_cpp / "llama-perplexity", "-m", path, "-f", tiny_models.SAMPLE, "-fit", "off", *flags, *more)
     tokens = np.fromfile(saved, np.int32, windows.size, offset=20).reshape(windows.shape)
-    targets = tokens[:, length // 2 + 1 :].flatten()
-    rows = np.fromfile(saved, np.uint16, offset=20 + tokens.nbytes).reshape(len(targets), -1)
-    step, lowest = rows[:, :4].copy().view(np.float32).T
-    return tokens, np.exp(-(step * rows[range(len(rows)), 4 + targets] + lowest).mean())
+    rows = np.fromfile(saved, np.uint16, offset=20 + tokens.nbytes).reshape(tokens[:, length // 2 + 1 :].size, -1)
+    step, lowest = rows[:, :4].copy().view(np.float32).T[..., None]
+    return tokens, step * rows[:, 4:] + lowest
+
+
+def llama_cpp_scores(llama_cpp, path, windows):
+    """The tokens, and the perplexity."""
+    tokens, rows = llama_cpp_log_probabilities(llama_cpp, path, windows)
+    return tokens, np.exp(-rows[range(len(rows)), tokens[:, windows.shape[1] // 2 + 1 :].flatten()].mean())
 
 
 def check_perplexities(kvcal, llama_cpp, *model):
