@@ -71,6 +71,7 @@ def test_an_impossible_budget_is_refused_with_the_nearest(kvcal, llama, budget, 
     assert np.median(widths) == (8 if flag == "--max-kl" else 1)
 
 
+@pytest.mark.release_only
 def test_a_refused_limit_keeps_its_sweep(kvcal, llama, tmp_path):
     job = ["--model", llama, *SMALL_PLAN, "--formats", "mm3,mm4", "--max-kl", 1e-9, "--out", "kept"]
     assert "the sweep is kept in kept" in kvcal.refusal(*job, ranks=2)

@@ -111,6 +111,7 @@ def test_llama_cpp_keeps_to_stock_kernels_unless_asked(kvcal, swept):
     assert "needs a build with -DGGML_CUDA_FA_ALL_QUANTS=ON" in result.stdout
 
 
+@pytest.mark.release_only
 def test_skipped_layers_equal_brute_force(kvcal, swept):
     kl, queries = prices(swept[1]), prices(swept[1], "query_kl")["e4m3"][..., 0].sum(1)
     inner = np.array([0, 0, 1, 0, 0])
@@ -144,6 +145,7 @@ def test_heads_get_4_or_8_bits_for_both_sides(kvcal, swept):
     assert result.json("summary")["free_plan"] == free
 
 
+@pytest.mark.release_only
 def test_every_calibration_ends_with_each_engines_frontier(kvcal, swept):
     result = swept[1]
     assert [engine["engine"] for engine in result.json("summary")["engines"]] == ENGINES
@@ -189,6 +191,7 @@ def test_the_recommended_setting_is_measured_as_predicted(kvcal, swept, engine, 
     assert {again[name]["mean_kl"] for name in names} == {plan["mean_kl"]}
 
 
+@pytest.mark.release_only
 def test_nothing_is_chosen_on_the_reported_windows(kvcal, swept, tmp_path):
     text = tiny_models.SAMPLE.read_text()
     (tmp_path / "fit").write_text(text[:9000])

@@ -84,6 +84,7 @@ def test_the_overlay_passes_the_schema_and_loads_in_transformers(kvcal, swept, b
     ],
     ids=["sharded", "neox", "hybrid"],
 )
+@pytest.mark.release_only
 def test_scales_have_the_names_that_vllm_maps(kvcal, tmp_path, settings, module, layers):
     """vLLM turns MODULE.k_scale into MODULE.attn.k_scale, and reads only the shards that the index lists."""
     model = tiny_models.save(tmp_path / "model", **settings)
