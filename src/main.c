@@ -18,7 +18,7 @@ static const struct {
     [SELFTEST] = {command_selftest, true},  [SHOW] = {command_show, false},
     [TOKENIZE] = {command_tokenize, false}, [EXTRACT] = {command_extract, true},
     [FETCH] = {command_fetch, false},       [WEIGHTS] = {command_weights, true},
-    [SIZE] = {command_size, true},
+    [SIZE] = {command_size, true},          [GENERATE] = {command_generate, true},
 };
 
 static bool run_alone(Options *options, GError **error) {

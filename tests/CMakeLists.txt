@@ -22,6 +22,7 @@ kvcal_unit_test(knapsack kvcal_analysis)
 kvcal_unit_test(reservoir kvcal_analysis)
 kvcal_unit_test(op_checks kvcal_kernels)
 kvcal_unit_test(delta kvcal_kernels)
+kvcal_unit_test(sampler kvcal_pass)
 
 kvcal_test_tool(logits kvcal_pass)
 kvcal_test_tool(unpack kvcal_pass)

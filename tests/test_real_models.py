@@ -3,6 +3,7 @@
 import oracle
 import pytest
 import tiny_models
+import torch
 from test_calibrate_mse import TEXT, sensitivity
 from test_families import logits_kl
 from tokenizers import Tokenizer
@@ -37,3 +38,12 @@ def test_sensitivity_and_verified_kl(kvcal, tmp_path, name):
     windows = oracle.windows(tokenizer.encode(tiny_models.SAMPLE.read_text()).ids, 1, 512)
     kl = oracle.scores(model, windows, 256, oracle.uniform("mm4"))[0]
     assert result.arms["mm4"]["mean_kl"] == pytest.approx(kl.mean(), rel=0.1)
+
+
+def test_greedy_text(kvcal):
+    folder, tokenizer = fetch(kvcal, SMOLLM)
+    prompt = "<|im_start|>user\nWhat is the capital of Japan? Answer in Japanese too.<|im_end|>\n<|im_start|>assistant\n"
+    ids = tokenizer.encode(prompt).ids
+    drawn = oracle.load(folder).generate(torch.tensor([ids]), max_new_tokens=40, do_sample=False)[0, len(ids) :]
+    job = ["--model", folder, "--prompt", prompt, "--max-tokens", 40, "--temperature", 0, "--precision", "f32"]
+    assert kvcal.output("generate", *job) == tokenizer.decode(drawn.tolist()) + "\n"

@@ -36,6 +36,13 @@ int arm_count_kind(const Arm *arm, int layer, Side side, FormatKind kind) {
     return count;
 }
 
+bool arm_needs_scales(const Arm *arm) {
+    for (int cell = 0; cell < cell_count(arm->config); cell++)
+        if (format_scale_count(arm->formats[cell]))
+            return true;
+    return false;
+}
+
 int arm_first_layer(const Arm *arm) {
     int layer = 0;
     while (layer < arm->config->layers &&

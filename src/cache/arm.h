@@ -39,6 +39,8 @@ static inline bool arm_is_exact(const Arm *arm, int layer, Side side) {
     return arm_count_kind(arm, layer, side, FORMAT_EXACT) == side_heads(arm->config, side);
 }
 
+bool arm_needs_scales(const Arm *arm);
+
 // The first layer that it changes, or the number of layers.
 int arm_first_layer(const Arm *arm);
 

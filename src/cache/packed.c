@@ -71,10 +71,8 @@ static bool check_arm(const Arm *arm, GError **error) {
     g_autofree char *obstacle = arm_obstacle(arm);
     if (obstacle)
         return fail_input(error, "%s is not available: %s", arm->name, obstacle);
-    for (int cell = 0; cell < cell_count(arm->config); cell++)
-        if (format_scale_count(arm->formats[cell]) && !arm->scales)
-            return fail_input(error, "%s needs scales that are fitted on a text", arm->name);
-    return true;
+    return arm->scales || !arm_needs_scales(arm) ||
+           fail_input(error, "%s needs scales that are fitted on a text", arm->name);
 }
 
 PackedCache *packed_cache_new(Device *device, const Arm *arm, NumberType type, int64_t capacity, GError **error) {

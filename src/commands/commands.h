@@ -9,6 +9,7 @@ bool command_allocate(Options *options, GError **error);
 bool command_extract(Options *options, GError **error);
 bool command_weights(Options *options, GError **error);
 bool command_size(Options *options, GError **error);
+bool command_generate(Options *options, GError **error);
 bool command_selftest(Options *options, GError **error);
 
 bool command_export(Options *options, GError **error);

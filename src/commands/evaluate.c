@@ -23,8 +23,7 @@ static bool read_arms(G_GNUC_UNUSED void *context, Run *run, Results *results, G
             g_ptr_array_remove_index(arms, i--);
             continue;
         }
-        for (int cell = 0; cell < cell_count(arm->config); cell++)
-            run->fits |= format_scale_count(arm->formats[cell]) > 0;
+        run->fits |= arm_needs_scales(arm);
     }
     return arms != NULL;
 }

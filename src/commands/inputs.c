@@ -64,12 +64,7 @@ bool inputs_read_config(Inputs *inputs, const Options *options, GError **error) 
 }
 
 bool inputs_check_vocabulary(const GArray *tokens, const ModelConfig *config, GError **error) {
-    for (guint i = 0; i < tokens->len; i++)
-        if (g_array_index(tokens, int32_t, i) >= config->vocabulary)
-            return fail_input(error,
-                              "token id %d is outside the model's vocabulary of %d; is the tokenizer the model's?",
-                              g_array_index(tokens, int32_t, i), config->vocabulary);
-    return true;
+    return config_check_tokens(config, (const int32_t *)tokens->data, tokens->len, error);
 }
 
 static bool check_fits_model(const Samples *samples, int64_t unfed, const ModelConfig *config, const Options *options,

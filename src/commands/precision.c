@@ -10,8 +10,6 @@
 #include "kernels/check/check.h"
 #include "pass/probes.h"
 
-enum { PROBE_TOKENS = 256 };
-
 static const double KL_SHARE = 0.1, KL_MARGIN = 2e-5;
 
 // Above this floor, perplexities and the cached vectors themselves would be off.

@@ -8,6 +8,8 @@ bool precision_choose(Run *run, GError **error);
 
 bool precision_is_automatic(const Run *run);
 
+enum { PROBE_TOKENS = 256 };
+
 // The start of the first scored window, on which the floor is measured.
 Window precision_probe(const Run *run);
 

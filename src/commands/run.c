@@ -7,7 +7,11 @@
 #include "commands/delivery.h"
 #include "commands/precision.h"
 
-static void run_clear(Run *run) {
+Run run_new(Options *options) {
+    return (Run){.options = options, .started = clock_seconds(), .inputs = inputs_new(), .memory_plans = json_object()};
+}
+
+void run_clear(Run *run) {
     engine_close(run->engine);
     binding_clear(&run->binding);
     model_close(run->model);
@@ -17,7 +21,6 @@ static void run_clear(Run *run) {
     g_clear_pointer(&run->arms, g_ptr_array_unref);
     json_decref(run->memory_plans);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
 
 int64_t run_scored(const Run *run, Set set) {
     return set == SET_LONG ? MIN(run->options->scored, (run->options->length - 1) / 2) : run->options->scored;
@@ -55,7 +58,7 @@ static bool check_tokens_hash(Run *run, GError **error) {
                       run->options->tokens_hash, expected);
 }
 
-static bool open_model(Run *run, GError **error) {
+bool run_open_model(Run *run, GError **error) {
     run->model = model_open(run->inputs.model.folder, &run->inputs.config, error);
     return run->model != NULL;
 }
@@ -76,7 +79,7 @@ static char *stamp_model(const Run *run) {
 static bool prepare_on_leader(Run *run, Job job, Results *results, GString *state, GError **error) {
     if (!inputs_read(&run->inputs, run->options, error) || !check_tokens_hash(run, error) ||
         !job.prepare(job.context, run, results, state, error) ||
-        !inputs_fetch(&run->inputs.model, &run->options->model, HUB_WEIGHTS, error) || !open_model(run, error))
+        !inputs_fetch(&run->inputs.model, &run->options->model, HUB_WEIGHTS, error) || !run_open_model(run, error))
         return false;
     run->model_stamp = stamp_model(run);
     g_string_append(state, run->model_stamp);
@@ -86,24 +89,7 @@ static bool prepare_on_leader(Run *run, Job job, Results *results, GString *stat
            folder_claim(&run->folder, run->options->force, error);
 }
 
-static bool prepare(Run *run, Job job, Results *results, GError **error) {
-    g_autoptr(GString) state = g_string_new(NULL);
-    if (!cluster_agree(!cluster_leads() || prepare_on_leader(run, job, results, state, error), error))
-        return false;
-    delivery_share(&run->folder);
-    if (run->folder.finished)
-        return true;
-    cluster_share_text(&run->inputs.model.folder);
-    for (Samples *set = run->inputs.sets; set < run->inputs.sets + SET_COUNT; set++) {
-        cluster_share_array(set->tokens);
-        cluster_share_array(set->starts);
-    }
-    bool ready = cluster_leads() || (inputs_read_config(&run->inputs, run->options, error) &&
-                                     job.prepare(job.context, run, results, state, error) && open_model(run, error));
-    if (!cluster_agree(ready, error) ||
-        !binding_open(&run->binding, run->options->device, run->options->threads, error) ||
-        !folder_resume(&run->folder, run->binding.device->name, run->options->force, run->options->save_every, error))
-        return false;
+bool run_open_engine(Run *run, GError **error) {
     if (run->options->rank_memory > 0)
         run->binding.memory = (size_t)fmin(run->options->rank_memory, 0x1p60);
     const ModelConfig *config = &run->inputs.config;
@@ -119,9 +105,30 @@ static bool prepare(Run *run, Job job, Results *results, GError **error) {
     return precision_choose(run, error);
 }
 
+static bool prepare(Run *run, Job job, Results *results, GError **error) {
+    g_autoptr(GString) state = g_string_new(NULL);
+    if (!cluster_agree(!cluster_leads() || prepare_on_leader(run, job, results, state, error), error))
+        return false;
+    delivery_share(&run->folder);
+    if (run->folder.finished)
+        return true;
+    cluster_share_text(&run->inputs.model.folder);
+    for (Samples *set = run->inputs.sets; set < run->inputs.sets + SET_COUNT; set++) {
+        cluster_share_array(set->tokens);
+        cluster_share_array(set->starts);
+    }
+    bool ready =
+        cluster_leads() || (inputs_read_config(&run->inputs, run->options, error) &&
+                            job.prepare(job.context, run, results, state, error) && run_open_model(run, error));
+    if (!cluster_agree(ready, error) ||
+        !binding_open(&run->binding, run->options->device, run->options->threads, error) ||
+        !folder_resume(&run->folder, run->binding.device->name, run->options->force, run->options->save_every, error))
+        return false;
+    return run_open_engine(run, error);
+}
+
 bool run_job(Options *options, Job job, GError **error) {
-    g_auto(Run) run = {
-        .options = options, .started = clock_seconds(), .inputs = inputs_new(), .memory_plans = json_object()};
+    g_auto(Run) run = run_new(options);
     g_auto(Results) results = results_new();
     if (!prepare(&run, job, &results, error))
         return false;

@@ -41,6 +41,13 @@ typedef struct {
 // Collective.
 bool run_job(Options *options, Job job, GError **error);
 
+// Its steps, for a command without a result folder. The last is collective, and needs the binding.
+Run run_new(Options *options);
+void run_clear(Run *run);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
+bool run_open_model(Run *run, GError **error);
+bool run_open_engine(Run *run, GError **error);
+
 // The model's name without its commit.
 char *run_model_title(const Run *run);
 

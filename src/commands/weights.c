@@ -54,6 +54,7 @@ static bool prepare(void *context, Run *run, Results *results, GString *state, G
     if (!comparison->formats)
         return false;
     run->arms = arm_list_new();
+    run->decodes = true;
     g_ptr_array_add(run->arms, arm_reference(&run->inputs.config));
     return !cluster_leads() || weight_inputs_read(&comparison->inputs, run, results, state, error);
 }

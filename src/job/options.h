@@ -13,6 +13,7 @@ typedef enum {
     EXTRACT,
     WEIGHTS,
     SIZE,
+    GENERATE,
     SHOW,
     TOKENIZE,
     FETCH,
@@ -38,7 +39,7 @@ typedef struct {
     double bits, max_kl, memory, threshold, recall;
     int batch, sinks, recent;
     bool save_samples, npz, skip_gguf;
-    char *prompts;
+    char *prompts, *prompt, *arm;
     int max_tokens, top_k;
     double temperature;
     char *engine;

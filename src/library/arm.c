@@ -25,10 +25,8 @@ static bool read_arm(KvcalArm *own, const char *name, GError **error) {
     g_autofree char *obstacle = arm_obstacle(own->arm);
     if (obstacle)
         return fail_input(error, "%s is not available: %s", name, obstacle);
-    for (int cell = 0; cell < cell_count(&own->config); cell++)
-        if (format_scale_count(own->arm->formats[cell]))
-            return fail_input(error, "%s needs scales that are fitted on a text, which libkvcal cannot do", name);
-    return true;
+    return !arm_needs_scales(own->arm) ||
+           fail_input(error, "%s needs scales that are fitted on a text, which libkvcal cannot do", name);
 }
 
 KvcalStatus kvcal_arm_open(KvcalArm **arm, const char *config_json, const char *name) {

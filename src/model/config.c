@@ -268,3 +268,12 @@ bool config_read(ModelConfig *config, const char *path, const char *rope_scaling
     return file && (read_settings(config, (Settings){file, &cause}, rope_override) ||
                     fail_input(error, "%s: %s", path, cause->message));
 }
+
+bool config_check_tokens(const ModelConfig *config, const int32_t *tokens, int64_t count, GError **error) {
+    for (int64_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || tokens[i] >= config->vocabulary)
+            return fail_input(error,
+                              "token id %d is outside the model's vocabulary of %d; is the tokenizer the model's?",
+                              tokens[i], config->vocabulary);
+    return true;
+}

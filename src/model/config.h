@@ -100,3 +100,6 @@ bool config_read(ModelConfig *config, const char *path, const char *rope_scaling
 
 // From the object that config.json holds, which gains the family's defaults. `error` is not NULL.
 bool config_from_json(ModelConfig *config, json_t *settings, GError **error);
+
+// Refuses an id outside the vocabulary.
+bool config_check_tokens(const ModelConfig *config, const int32_t *tokens, int64_t count, GError **error);

@@ -100,12 +100,9 @@ static bool advance(Decoder *decoder, Pass *pass, DeviceArm arm, Matrix residual
 
 static bool check_tokens(const Decoder *decoder, Batch batch, GError **error) {
     int64_t capacity = packed_cache_capacity(decoder->histories->cache);
-    int vocabulary = decoder->engine->model->config.vocabulary;
-    for (int64_t i = batch.starts[0]; i < batch.starts[batch.count]; i++)
-        if (batch.tokens[i] < 0 || batch.tokens[i] >= vocabulary)
-            return fail_input(error,
-                              "token id %d is outside the model's vocabulary of %d; is the tokenizer the model's?",
-                              batch.tokens[i], vocabulary);
+    if (!config_check_tokens(decoder->arm->config, batch_sample(batch, 0), batch.starts[batch.count] - batch.starts[0],
+                             error))
+        return false;
     for (int64_t i = 0; i < batch.count; i++)
         if (decoder->histories[i].length + batch_length(batch, i) > capacity)
             return fail_run(error, "the cache has room for only %" G_GINT64_FORMAT " tokens", capacity);
