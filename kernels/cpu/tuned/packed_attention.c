@@ -22,28 +22,17 @@ typedef struct {
     float weights[TASK_HEADS][STRETCH_SLOTS]; // scores at first
 } Task;
 
-// Bytes that will be decoded next, and are fetched while a tile is multiplied.
-typedef struct {
-    const uint8_t *next;
-    int lines; // for each row of the tile
-} Upcoming;
-
-INLINE void fetch_upcoming(Upcoming *upcoming) {
-    for (int i = 0; i < upcoming->lines; i++, upcoming->next += 64)
-        __builtin_prefetch(upcoming->next, 0, 2);
-}
-
 INLINE Floats add_product(Floats sum, Floats a, Floats b, bool pairs) {
     return pairs ? multiply_add(sum, a, b) : sum + a * b;
 }
 
 // sums[row] = the sum over k of words[row * depth + k] * tile[k]
 INLINE void multiply_rows(SpanRow *sums, const uint32_t *words, int rows, const SpanRow *tile, int depth, bool pairs,
-                          Upcoming upcoming) {
+                          const uint8_t *upcoming) {
     SpanRow own[STEP_ROWS] = {0};
     UNROLLED_BY(2)
     for (int k = 0; k < depth; k++) {
-        fetch_upcoming(&upcoming);
+        __builtin_prefetch(upcoming + k * sizeof(Unit));
         UNROLLED
         for (int row = 0; row < rows; row++) {
             UNROLLED
@@ -62,9 +51,9 @@ INLINE void multiply_rows(SpanRow *sums, const uint32_t *words, int rows, const 
 
 // sums[row * depth + k] += the sum over the tile's vectors of weights[row] * tile[k], lane by lane
 INLINE void mix_rows(Floats *restrict sums, const SpanRow *restrict weights, int rows, const SpanRow *restrict tile,
-                     int depth, bool pairs, Upcoming upcoming) {
+                     int depth, bool pairs, const uint8_t *upcoming) {
     for (int k = 0; k < depth; k++) {
-        fetch_upcoming(&upcoming);
+        __builtin_prefetch(upcoming + k * sizeof(Unit));
         UNROLLED
         for (int row = 0; row < rows; row++) {
             Floats sum = sums[row * depth + k];
@@ -87,8 +76,8 @@ INLINE void mix_rows(Floats *restrict sums, const SpanRow *restrict weights, int
     }
 
 static void multiply(SpanRow *sums, const uint32_t *words, int count, const SpanRow *tile, int depth, bool pairs,
-                     Upcoming upcoming) {
-    for (int row = 0, left = count; left > 0; row += STEP_ROWS, left -= STEP_ROWS, upcoming.lines = 0)
+                     const uint8_t *upcoming) {
+    for (int row = 0, left = count; left > 0; row += STEP_ROWS, left -= STEP_ROWS)
         if (PER_WORD == 2 && pairs) {
             WITH_ROWS(multiply_rows(sums + row, words + row * depth, rows, tile, depth, true, upcoming))
         } else {
@@ -97,8 +86,8 @@ static void multiply(SpanRow *sums, const uint32_t *words, int count, const Span
 }
 
 static void mix(Floats *sums, const SpanRow *weights, int count, const SpanRow *tile, int depth, bool pairs,
-                Upcoming upcoming) {
-    for (int row = 0, left = count; left > 0; row += STEP_ROWS, left -= STEP_ROWS, upcoming.lines = 0)
+                const uint8_t *upcoming) {
+    for (int row = 0, left = count; left > 0; row += STEP_ROWS, left -= STEP_ROWS)
         if (PER_WORD == 2 && pairs) {
             WITH_ROWS(mix_rows(sums + row * depth, weights + row, rows, tile, depth, true, upcoming))
         } else {
@@ -139,8 +128,9 @@ static int tile_depth(const Task *task, Packing packing) {
     return packing == CHANNEL_PAIR ? task->size / 2 : task->size;
 }
 
-static Upcoming decode_tile(SpanRow *tile, float *factors, const Task *task, const Reader *reader, int first,
-                            Packing packing) {
+// Gives the first bytes that it has not asked for. Products fetch those, so that memory stays busy meanwhile.
+static const uint8_t *decode_tile(SpanRow *tile, float *factors, const Task *task, const Reader *reader, int first,
+                                  Packing packing) {
     int tokens = tile_tokens(packing), per_word = tokens / SPAN_TOKENS, depth = tile_depth(task, packing);
     for (int token = 0; token < tokens; token += BLOCK_TOKENS) {
         float *out = (float *)tile + token / per_word;
@@ -154,10 +144,7 @@ static Upcoming decode_tile(SpanRow *tile, float *factors, const Task *task, con
             for (int v = 0; v < BLOCK_FLOATS / per_word; v++)
                 store(out + (k * SPAN + v) * LANES, splat(0));
     }
-    const PackedStrip *strip = &reader->strip;
-    int bytes = tokens / 8 * strip->record_bits;
-    return (Upcoming){strip->bytes + (task->stretch.first + first) / 8 * strip->record_bits + bytes,
-                      (int)divide_up(bytes, 64 * depth)};
+    return reader->strip.bytes + (task->stretch.first + first + tokens) / 8 * reader->strip.record_bits + FETCH_AHEAD;
 }
 
 static void floats_to_words(uint32_t *words, const float *values, int count, Packing packing) {
@@ -215,11 +202,11 @@ static void add_scores(Task *task, int part) {
     for (int first = 0; first < task->stretch.count; first += SPAN_TOKENS) {
         SpanRow tile[HEAD_SIZE_MAX], keys[HEAD_SIZE_MAX], scores[TASK_HEADS];
         float factors[SPAN_TOKENS];
-        Upcoming upcoming = decode_tile(tile, factors, task, &reader, first, packing);
+        const uint8_t *upcoming = decode_tile(tile, factors, task, &reader, first, packing);
         if (restores) {
             multiply(keys, inverse, size, tile, depth, pairs, upcoming);
             turn_keys(keys, task, cell, factors, first);
-            multiply(scores, queries, task->heads, keys, size, false, (Upcoming){0});
+            multiply(scores, queries, task->heads, keys, size, false, upcoming);
         } else {
             multiply(scores, queries, task->heads, tile, depth, pairs, upcoming);
         }
@@ -271,20 +258,14 @@ static void mix_values(const Task *task, int part) {
     for (int first = 0; first < task->stretch.count; first += tile_tokens(packing)) {
         SpanRow tile[HEAD_SIZE_MAX], weights[TASK_HEADS];
         float factors[TILE_TOKENS_MAX];
-        Upcoming upcoming = decode_tile(tile, factors, task, &reader, first, packing);
+        const uint8_t *upcoming = decode_tile(tile, factors, task, &reader, first, packing);
         for (int head = 0; head < task->heads; head++)
             for (int v = 0; v < SPAN; v++)
                 weights[head][v] = weight_words(task->weights[head] + first, factors, v, packing);
         mix(sums, weights, task->heads, tile, size, packing != ONE_FLOAT, upcoming);
     }
     float mixed[TASK_HEADS * HEAD_SIZE_MAX];
-    for (int first = 0; first < count; first += LANES) {
-        transpose_square(sums + first);
-        Floats total = sums[first];
-        for (int i = 1; i < LANES; i++)
-            total += sums[first + i];
-        store(mixed + first, total);
-    }
+    sum_each(mixed, sums, count);
     for (int head = 0; head < task->heads; head++)
         memcpy(stretches_partial(task->work, task->first_head + head, task->index) + PARTIAL_VALUES + part * size,
                mixed + head * size, size * sizeof *mixed);
@@ -330,6 +311,18 @@ static void enter_query(const PackedAttention *call, const Stretches *work, int 
     memcpy(stretches_query(work, true, head) + part * size, x, size * sizeof *x);
 }
 
+static void restore_values(float *out, const float *x, const PackedCell *cell, int size) {
+    Floats products[HEAD_SIZE_MAX];
+    for (int row = 0; row < round_up(size, LANES); row++) {
+        products[row] = splat(0);
+        for (int i = 0; row < size && i < size; i += LANES)
+            products[row] += load_some(cell->inverse + row * size + i, size - i, 0) * load(x + i);
+    }
+    sum_each(out, products, size);
+    for (int row = 0; row < size; row++)
+        out[row] += cell->centre[row];
+}
+
 static void leave_values(const PackedAttention *call, const Stretches *work, int head, int part) {
     const PackedLayer *layer = &call->layer;
     const PackedCell *cell = &layer->cells[packed_value_cell(layer, head / (call->heads / layer->key_cells), part)];
@@ -339,8 +332,8 @@ static void leave_values(const PackedAttention *call, const Stretches *work, int
     format_leave(coded, size, cell->format);
     for (int i = 0; i < size; i++)
         spared[i] += coded[i];
-    for (int row = 0; cell->inverse && row < size; row++)
-        restored[row] = cell->centre[row] + (float)floats_dot(cell->inverse + row * size, spared, size);
+    if (cell->inverse)
+        restore_values(restored, spared, cell, size);
     row_from_floats(matrix_at(call->out, 0, (head * packed_value_parts(layer) + part) * size), call->out.type,
                     cell->inverse ? restored : spared, size);
 }

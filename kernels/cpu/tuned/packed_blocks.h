@@ -80,6 +80,15 @@ INLINE Halves unit_load(const uint16_t *units, int unit, int vector) {
     return (Halves)load(units + unit * BLOCK_TOKENS + vector * 2 * LANES);
 }
 
+enum { FETCH_AHEAD = 4096 }; // bytes
+
+// Each unit that is decoded asks for a later one. A burst of such requests would be dropped.
+INLINE void fetch_ahead(const uint16_t *units, int count) {
+    UNROLLED
+    for (int unit = 0; unit < count; unit++)
+        __builtin_prefetch((const char *)(units + unit * BLOCK_TOKENS) + FETCH_AHEAD);
+}
+
 // A field of each record, from bit `at` up, with other bits around it.
 INLINE Halves field_load(const uint16_t *units, int vector, int first, int bits, int at) {
     int unit = first / UNIT_BITS, shift = first % UNIT_BITS;
@@ -88,48 +97,108 @@ INLINE Halves field_load(const uint16_t *units, int vector, int first, int bits,
     return shift + bits > UNIT_BITS ? x | unit_load(units, unit + 1, vector) << (UNIT_BITS - shift + at) : x;
 }
 
-// Both leave other bits above a code.
+// One block on its way into a tile.
+typedef struct {
+    const Reader *reader;
+    const BlockTokens *tokens;
+    PackedRecord record;
+    const uint16_t *units, *codes;
+    float *out; // the block's part of the tile's first row
+} Decoding;
+
+// Two channels' halves, into a tile of pairs or else into units.
+INLINE void put_halves(void *out, int channel, int vector, const Halves both[2], Packing packing) {
+    Words first = (Words)both[0], second = (Words)both[1];
+    if (packing == CHANNEL_PAIR) {
+        ((SpanRow *)out)[channel / 2][0] = (Floats)((first & 0xFFFF) | second << 16);
+        ((SpanRow *)out)[channel / 2][1] = (Floats)(first >> 16 | (second & 0xFFFF0000));
+    } else if (packing == TOKEN_PAIR) {
+        ((SpanRow *)out)[channel][0] = (Floats)first;
+        ((SpanRow *)out)[channel + 1][0] = (Floats)second;
+    } else {
+        ((Unit *)out)[channel][vector] = both[0];
+        ((Unit *)out)[channel + 1][vector] = both[1];
+    }
+}
+
+// It leaves other bits above a code.
 INLINE void read_codes(Unit *codes, const uint16_t *units, int size, int bits) {
     for (int first = 0; first < size; first += UNIT_BITS, units += bits * BLOCK_TOKENS)
         for (int v = 0; v < UNIT_VECTORS; v++) {
+            fetch_ahead(units, v ? 0 : bits);
             UNROLLED_BY(16)
             for (int i = 0; i < UNIT_BITS; i++)
                 codes[first + i][v] = field_load(units, v, i * bits, bits, 0);
         }
 }
 
-// trellis_subset, for 16 channels at once.
-INLINE void read_indices(Unit *restrict indices, const uint16_t *restrict units, const Unit *signs, int size,
-                         int bits) {
+INLINE Halves bf16_level(const Halves *table, Halves index, int bits) {
+    Halves level = pick_halves(table[0], table[1], index), is_high = (Halves)((index & 4 * LANES) != 0);
+    return bits < HALVES_BITS_MAX ? level : (level & ~is_high) | (pick_halves(table[2], table[3], index) & is_high);
+}
+
+// trellis_subset, for 16 channels at once. For ONE_FLOAT it gives the levels' indices as read_codes does.
+INLINE void read_fitted(void *restrict out, const Decoding *block, int bits, Packing packing) {
+    const uint16_t *restrict units = block->units;
+    int unit_count = block->reader->strip.size / UNIT_BITS;
+    Halves table[HALVES_TABLE_VECTORS];
+    for (int i = 0; i < HALVES_TABLE_VECTORS; i++)
+        table[i] = block->reader->bf16_levels[i];
     for (int v = 0; v < UNIT_VECTORS; v++) {
-        const uint16_t *rest = units + size / UNIT_BITS * BLOCK_TOKENS;
+        const uint16_t *rest = units + unit_count * BLOCK_TOKENS;
         Halves before = {0};
-        for (int unit = 0; unit < size / UNIT_BITS; unit++, rest += (bits - 1) * BLOCK_TOKENS) {
-            Halves branches = unit_load(units, unit, v);
-            Halves low = (branches << 1 | before >> 15) ^ signs[unit][v];
-            Halves high = branches ^ (branches << 2 | before >> 14) ^ signs[unit][v];
-            const Halves subsets[] = {(low & 0x5555) | (high << 1 & 0xAAAA), (low >> 1 & 0x5555) | (high & 0xAAAA)};
-            UNROLLED_BY(16)
-            for (int i = 0; i < UNIT_BITS; i++) {
-                Halves above = bits > 1 ? field_load(rest, v, i * (bits - 1), bits - 1, 2) : (Halves){0};
-                indices[unit * UNIT_BITS + i][v] = above ^ ((above ^ subsets[i % 2] >> (i & ~1)) & 3);
+        for (int unit = 0; unit < unit_count; unit++, rest += (bits - 1) * BLOCK_TOKENS) {
+            fetch_ahead(units + unit * bits * BLOCK_TOKENS, v ? 0 : bits + 1);
+            Halves branches = unit_load(units, unit, v), signs = block->tokens->signs[unit][v];
+            Halves low = (branches << 1 | before >> 15) ^ signs;
+            Halves high = branches ^ (branches << 2 | before >> 14) ^ signs;
+            const Halves subsets[] = {blend_bits(low, high << 1, 0x5555), blend_bits(low >> 1, high, 0x5555)};
+            UNROLLED
+            for (int i = 0; i < UNIT_BITS; i += 2) {
+                Halves both[2];
+                UNROLLED
+                for (int j = 0; j < 2; j++) {
+                    Halves above = bits > 1 ? field_load(rest, v, (i + j) * (bits - 1), bits - 1, 2) : (Halves){0};
+                    Halves index = blend_bits(subsets[j] >> i, above, 3);
+                    both[j] = packing == ONE_FLOAT ? index : bf16_level(table, index, bits);
+                }
+                put_halves(out, unit * UNIT_BITS + i, v, both, packing);
             }
             before = branches;
         }
     }
 }
 
-// Each width gets its own shifts. Codes of 16 bits or more are the units themselves.
-static const uint16_t *block_codes(Unit *room, const uint16_t *units, const PackedStrip *strip,
-                                   const BlockTokens *tokens) {
+INLINE void read_width(Unit *codes, const Decoding *block, int bits, Packing packing) {
+    const PackedStrip *strip = &block->reader->strip;
+    if (strip->format.kind != FORMAT_FITTED)
+        read_codes(codes, block->units, strip->size, bits);
+    else if (PER_WORD == 1 || bits > HALVES_BITS_MAX || packing == ONE_FLOAT)
+        read_fitted(codes, block, bits, ONE_FLOAT);
+    else if (packing == TOKEN_PAIR)
+        read_fitted(block->out, block, bits, TOKEN_PAIR);
+    else
+        read_fitted(block->out, block, bits, CHANNEL_PAIR);
+}
+
+INLINE void read_bf16(const Decoding *block, Packing packing) {
+    const uint16_t *restrict units = block->units;
+    float *restrict out = block->out;
+    UNROLLED_BY(4)
+    for (int channel = 0, size = block->reader->strip.size; channel < size; channel += 2) {
+        fetch_ahead(units + channel * BLOCK_TOKENS, 2);
+        put_halves(out, channel, 0, (Halves[]){unit_load(units, channel, 0), unit_load(units, channel + 1, 0)},
+                   packing);
+    }
+}
+
+// Fills a tile of pairs, or else gives the codes: in `room`, or the units themselves. Each width gets its own shifts.
+static const uint16_t *read_block(Unit *room, const Decoding *block, Packing packing) {
 #define WIDTH(bits)                                                                                                    \
     case bits:                                                                                                         \
-        if (strip->format.kind == FORMAT_FITTED)                                                                       \
-            read_indices(room, units, tokens->signs, strip->size, bits);                                               \
-        else                                                                                                           \
-            read_codes(room, units, strip->size, bits);                                                                \
+        read_width(room, block, bits, packing);                                                                        \
         return (const uint16_t *)room
-    switch (strip->format.bits) {
+    switch (block->reader->strip.format.bits) {
         WIDTH(1);
         WIDTH(2);
         WIDTH(3);
@@ -139,7 +208,11 @@ static const uint16_t *block_codes(Unit *room, const uint16_t *units, const Pack
         WIDTH(7);
         WIDTH(8);
     default:
-        return units;
+        if (PER_WORD == 2 && packing == TOKEN_PAIR)
+            read_bf16(block, TOKEN_PAIR);
+        else if (PER_WORD == 2 && packing == CHANNEL_PAIR)
+            read_bf16(block, CHANNEL_PAIR);
+        return block->units;
     }
 #undef WIDTH
 }
@@ -176,20 +249,12 @@ static void read_headers(uint32_t *headers, const PackedStrip *strip, PackedReco
     }
 }
 
-// One block on its way into a tile.
-typedef struct {
-    const Reader *reader;
-    const BlockTokens *tokens;
-    PackedRecord record;
-    const uint16_t *units, *codes;
-    float *out; // the block's part of the tile's first row
-} Decoding;
-
 // With the kind known, the format's own definition vectorizes over the tokens.
 INLINE void decode_as(const Decoding *block, FormatKind kind) {
     const PackedStrip *strip = &block->reader->strip;
     Format format = strip->format;
     format.kind = kind;
+    bool is_cast = kind == FORMAT_EXACT || kind == FORMAT_F16 || kind == FORMAT_BF16; // whose codes are the units
     int group_size = strip->ranges ? 1 : format_group_size(format, strip->size), units = kind == FORMAT_EXACT ? 2 : 1;
     uint32_t mask = (uint32_t)((UINT64_C(1) << format.bits) - 1), headers[BLOCK_TOKENS], codes[BLOCK_TOKENS];
     for (int first = 0; first < strip->size; first += group_size) {
@@ -203,14 +268,15 @@ INLINE void decode_as(const Decoding *block, FormatKind kind) {
         }
         for (int channel = first; channel < first + group_size; channel++) {
             float *restrict out = block->out + channel * SPAN * LANES;
+            if (is_cast)
+                fetch_ahead(block->units + channel * units * BLOCK_TOKENS, units);
             units_widen(codes, block->codes + channel * units * BLOCK_TOKENS, units);
             LOOP_IN_REGISTERS
             for (int token = 0; token < BLOCK_TOKENS; token++) {
                 float level = code_level(codes[token] & mask, format);
                 squares[token] += level * level;
-                out[token] = kind == FORMAT_EXACT || kind == FORMAT_F16 || kind == FORMAT_BF16
-                                 ? level
-                                 : scaling_apply((LevelScaling){scales[token], zeros[token], offsets[token]}, level);
+                out[token] =
+                    is_cast ? level : scaling_apply((LevelScaling){scales[token], zeros[token], offsets[token]}, level);
             }
         }
         for (int channel = first; kind == FORMAT_LLOYD && channel < first + group_size; channel++)
@@ -286,45 +352,6 @@ static void decode_floats(const Decoding *block) {
 #undef AS
 }
 
-// `table_vectors` is 0 for codes that are bf16 already.
-INLINE void decode_pairs_from(const Decoding *block, Packing packing, int table_vectors) {
-    Halves table[HALVES_TABLE_VECTORS];
-    for (int i = 0; i < table_vectors; i++)
-        table[i] = block->reader->bf16_levels[i];
-    const uint16_t *restrict codes = block->codes;
-    SpanRow *restrict out = (SpanRow *)block->out;
-    UNROLLED_BY(4)
-    for (int channel = 0, size = block->reader->strip.size; channel < size; channel += 2) {
-        Words both[2];
-        for (int i = 0; i < 2; i++) {
-            Halves code = unit_load(codes, channel + i, 0);
-            Halves level = table_vectors ? pick_halves(table[0], table[1], code) : code;
-            if (table_vectors > 2) {
-                Halves is_high = (Halves)((code & 4 * LANES) != 0);
-                level = (level & ~is_high) | (pick_halves(table[2], table[3], code) & is_high);
-            }
-            both[i] = (Words)level;
-        }
-        if (packing == TOKEN_PAIR) {
-            out[channel][0] = (Floats)both[0];
-            out[channel + 1][0] = (Floats)both[1];
-        } else {
-            out[channel / 2][0] = (Floats)((both[0] & 0xFFFF) | both[1] << 16);
-            out[channel / 2][1] = (Floats)(both[0] >> 16 | (both[1] & 0xFFFF0000));
-        }
-    }
-}
-
-INLINE void decode_pairs(const Decoding *block, Packing packing) {
-    Format format = block->reader->strip.format;
-    if (format.kind == FORMAT_BF16)
-        decode_pairs_from(block, packing, 0);
-    else if (format.bits < HALVES_BITS_MAX)
-        decode_pairs_from(block, packing, HALVES_TABLE_VECTORS / 2);
-    else
-        decode_pairs_from(block, packing, HALVES_TABLE_VECTORS);
-}
-
 // A token's values are those in the tile times its factor.
 static void decode_block(float *out, float *factors, const Reader *reader, const BlockTokens *tokens, int64_t slot,
                          Packing packing) {
@@ -339,13 +366,9 @@ static void decode_block(float *out, float *factors, const Reader *reader, const
     uint16_t padded[RECORD_UNITS_MAX * BLOCK_TOKENS];
     Unit codes[HEAD_SIZE_MAX];
     block.units = block_units(padded, block.record);
-    block.codes = block_codes(codes, block.units, strip, tokens);
-    if (PER_WORD == 1 || packing == ONE_FLOAT)
+    block.codes = read_block(codes, &block, packing);
+    if (packing == ONE_FLOAT)
         decode_floats(&block);
-    else if (packing == TOKEN_PAIR)
-        decode_pairs(&block, TOKEN_PAIR);
-    else
-        decode_pairs(&block, CHANNEL_PAIR);
     if (strip->format.kind != FORMAT_FITTED)
         return;
     uint32_t headers[BLOCK_TOKENS];

@@ -41,6 +41,15 @@ INLINE Halves pick_halves(Halves low, Halves high, Halves index) {
 #endif
 }
 
+// The bits of `mask` from the first, and the others from the second.
+INLINE Halves blend_bits(Halves masked, Halves other, uint16_t mask) {
+#if defined(X86_INTRINSICS) && LANES == 16
+    return (Halves)_mm512_ternarylogic_epi32((__m512i)masked, (__m512i)other, _mm512_set1_epi16((short)mask), 0xE4);
+#else
+    return other ^ ((other ^ masked) & mask);
+#endif
+}
+
 // Of LANES vectors, in place.
 INLINE void transpose_square(Floats *rows) {
     Words zip = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES;
@@ -55,6 +64,17 @@ INLINE void transpose_square(Floats *rows) {
         UNROLLED_BY(16)
         for (int i = 0; i < LANES; i++)
             rows[i] = zipped[i];
+    }
+}
+
+// The sum of each vector's lanes. Both arrays are padded to a multiple of LANES, and the vectors are spoilt.
+static inline void sum_each(float *sums, Floats *vectors, int count) {
+    for (int first = 0; first < count; first += LANES) {
+        transpose_square(vectors + first);
+        Floats sum = vectors[first];
+        for (int i = 1; i < LANES; i++)
+            sum += vectors[first + i];
+        store(sums + first, sum);
     }
 }
 
