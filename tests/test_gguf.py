@@ -191,7 +191,9 @@ def test_llama_cpp_tokenizes_alike(kvcal, llama_cpp, roomy, tmp_path, name):
     assert llama_cpp_ids(llama_cpp, result, text) == tokenizer.encode(text).ids
 
 
-@pytest.mark.parametrize("options", [{}, {"add_dummy_prefix": False}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"add_dummy_prefix": False}, marks=pytest.mark.release_only)], ids=str
+)
 def test_llama_cpp_tokenizes_as_sentencepiece(kvcal, llama_cpp, roomy, tmp_path, options):
     (tmp_path / "tokenizer.model").write_bytes(trained(**options))
     result = export_tokenizer(kvcal, roomy, "tokenizer.model")
@@ -221,6 +223,7 @@ def test_the_chat_template_and_end_token_come_from_the_hub(kvcal, own_llama, tmp
     assert keys_of(apart / "F32.gguf")["tokenizer.chat_template"] == "{{ é }}\n"
 
 
+@pytest.mark.release_only
 def test_a_sliding_window_limits_the_context(kvcal, own_llama):
     edit_config(own_llama, model_type="mistral", sliding_window=24)
     result = kvcal.job(*BRIEF, "--model", own_llama, "--formats", "F32")

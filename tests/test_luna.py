@@ -31,6 +31,7 @@ def test_logits_match_gpt_neox_in_every_layout(kvcal, twin, tmp_path, wrap):
     assert oracle.kl(*(each.double().log_softmax(-1) for each in pair)).max() < 1e-6
 
 
+@pytest.mark.release_only
 def test_comes_from_the_hub_with_pythias_tokenizer(kvcal, twin, tmp_path):
     torch.save(luna.state_dict(twin), tmp_path / "own.pt")
     job = ["evaluate", *SMALL, "--arms", "ref", "--precision", "f32"]

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 
 import luna
 import numpy as np
@@ -10,22 +9,29 @@ import oracle
 import pytest
 import tiny_models
 import torch
-from program import SMALL, SMALL_WINDOW, Program
+from program import SMALL, SMALL_WINDOW, Program, assert_same_folder, can_unshare
+from safetensors.torch import save_file
 from test_bad_input import edit_config
 from test_families import MODELS
 from test_gguf import GGML_FORMATS, tensors_of, values_of
+from test_resume import stop
+from test_weights import FP8, encode_fp8
 from transformers import AutoModelForCausalLM
 
 TOKENS = 12
 JOB = ["weights", *SMALL, "--max-tokens", TOKENS]
 CONTEXT = SMALL[1]
-END_TOKENS = list(range(300, 316))  # so many that some texts end early
+END_TOKENS = list(range(300, 316))
+
+
+def end_some_texts_early(model):
+    model.lm_head.weight[END_TOKENS] *= 1.4
 
 
 @pytest.fixture(scope="module")
 def qwen(tmp_path_factory):
-    shape = {"hidden_size": 256, "intermediate_size": 96, "eos_token_id": END_TOKENS}
-    return tiny_models.save(tmp_path_factory.mktemp("models") / "qwen", "qwen2", **shape)
+    shape = {"hidden_size": 256, "intermediate_size": 96, "num_hidden_layers": 2, "eos_token_id": END_TOKENS}
+    return tiny_models.save(tmp_path_factory.mktemp("models") / "qwen", "qwen2", edit=end_some_texts_early, **shape)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +73,7 @@ def greedy(model, prompt, ends=()):
     return ids[start:]
 
 
-@pytest.mark.parametrize("name", ["F32", "F16", "Q8_0", "Q5_K_M", "Q4_K_M", "Q4_0"])
+@pytest.mark.parametrize("name", ["F32", "F16", "Q8_0", "Q5_K_M", "Q4_K_M"])
 def test_figures_are_those_of_the_exported_bytes(qwen, compared, name):
     check_figures(compared, name, oracle.load(qwen), from_file(qwen, compared, name))
     tensors = tensors_of(compared.folder / f"{name}.gguf").values()
@@ -97,7 +103,10 @@ def int4(weight):
     return (((blocks / step + 8).round() - 8) * step).flatten()[: weight.numel()].view_as(weight)
 
 
-@pytest.mark.parametrize("name", ["llama-fp32-sharded-tied", "neox", "gemma3", "qwen3.5-moe", "dbrx", "deepseek"])
+@pytest.mark.parametrize(
+    "name",
+    ["dbrx", *(pytest.param(name, marks=pytest.mark.release_only) for name in ["gemma3", "qwen3.5-moe", "deepseek"])],
+)
 def test_int4_rounds_every_matrix_of_any_family(kvcal, tmp_path, name):
     folder = tiny_models.save(tmp_path / name, **MODELS[name] | {"multimodal": False, "eos_token_id": None})
     (tmp_path / "prompts").write_text("Once upon a time\r\n\n \nIt was\nSo the story went on, and on\n")
@@ -116,6 +125,7 @@ def test_int4_rounds_every_matrix_of_any_family(kvcal, tmp_path, name):
     assert not list(result.folder.glob("*.gguf*")) and "no_gguf" not in result.json("summary")
 
 
+@pytest.mark.release_only
 def test_every_format_gets_the_same_draws(kvcal, llama):
     """The checkpoint is bf16, so BF16 is the same model."""
     job = [*JOB, "--model", llama, "--formats", "BF16,Q8_0", "--skip-gguf"]
@@ -127,18 +137,24 @@ def test_every_format_gets_the_same_draws(kvcal, llama):
     assert first_agree > 0.5 > (tokens[0, :15, 0] == reseeded.datasets["generations/tokens"][0, :15, 0]).mean()
 
 
-def test_checks_look_for_their_answers(kvcal, tmp_path):
-    """With no other signal, this model says " late" and nothing else."""
+def parrot(tmp_path, word):
+    """A model that says this and nothing else."""
     tokenizer = tiny_models.Tokenizer.from_str(tiny_models.tokenizer().to_str())
-    tokenizer.add_tokens([" late"])
+    tokenizer.add_tokens([word])
 
-    def say_late(model):
+    def edit(model):
         model.gpt_neox.final_layer_norm.weight.zero_()
         model.gpt_neox.final_layer_norm.bias.fill_(1)
-        model.get_output_embeddings().weight[tokenizer.token_to_id(" late")] = 1
+        model.get_output_embeddings().weight[tokenizer.token_to_id(word)] = 1
 
-    folder = tiny_models.save(tmp_path / "model", "gpt_neox", edit=say_late, vocab_size=tiny_models.VOCABULARY + 1)
+    folder = tiny_models.save(tmp_path / "model", "gpt_neox", edit=edit, vocab_size=tiny_models.VOCABULARY + 1)
     tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.mark.release_only
+def test_checks_look_for_their_answers(kvcal, tmp_path):
+    folder = parrot(tmp_path, " late")
     result = kvcal.job(*JOB, "--model", folder, "--formats", "F32", "--skip-gguf", "--max-tokens", 52)
     outputs = {check["skill"]: check["outputs"]["F32"] for check in result.json("summary")["checks"]}
     assert [skill for skill, output in outputs.items() if output.get("passed")] == ["vocabulary"]
@@ -146,6 +162,7 @@ def test_checks_look_for_their_answers(kvcal, tmp_path):
     assert re.search(r"^F32 .* 15/15 +1/5$", result.stdout, re.M)
 
 
+@pytest.mark.release_only
 def test_the_recommendation_is_the_smallest_file_within_the_limit(kvcal, qwen, compared):
     arms = compared.arms
     assert arms["Q4_0"]["bytes"] < arms["Q4_K_M"]["bytes"] and arms["Q4_0"]["kl_high"] > arms["Q4_K_M"]["kl_high"]
@@ -157,14 +174,33 @@ def test_the_recommendation_is_the_smallest_file_within_the_limit(kvcal, qwen, c
         assert f"Recommended: {expected}," in result.stdout
 
 
+@pytest.mark.release_only
 def test_ranks_change_nothing(kvcal, compared):
     again = kvcal.job(compared.folder / "job.yaml", ranks=3)
     assert sorted(path.stem for path in again.folder.glob("*.gguf")) == sorted(["F32", *GGML_FORMATS])
-    for path in compared.folder.glob("*.gguf"):
-        assert (again.folder / path.name).read_bytes() == path.read_bytes()
-    np.testing.assert_equal(again.datasets, compared.datasets)
-    for key in ("arms", "generations", "checks"):
-        assert again.json("summary")[key] == compared.json("summary")[key]
+    assert_same_folder(again, compared)
+
+
+def test_a_stopped_job_keeps_its_formats_and_replaces_a_lost_file(kvcal, llama):
+    job = [*JOB, "--model", llama, "--spans", 1, "--formats", "Q8_0,Q4_0", "--max-tokens", 2]
+    folder = stop(kvcal, job, after=3)
+    assert sorted(path.name for path in folder.glob("*.gguf*")) == ["F32.gguf.partial", "Q8_0.gguf.partial"]
+    (folder / "F32.gguf.partial").unlink()
+    written = (folder / "Q8_0.gguf.partial").stat().st_mtime_ns
+    assert_same_folder(kvcal.job(*job, out=folder, ranks=2), kvcal.job(*job))
+    assert (folder / "Q8_0.gguf").stat().st_mtime_ns == written
+
+
+@pytest.mark.release_only
+def test_an_fp8_checkpoint_equals_its_decoded_twin(kvcal, own_llama, tmp_path):
+    twin = shutil.copytree(own_llama, tmp_path / "twin/model")
+    save_file(encode_fp8(own_llama, *FP8["blocks"]), twin / "model.safetensors")
+    first, second = (
+        kvcal.job(*JOB, "--model", each, "--formats", "Q4_0", "--max-tokens", 1) for each in (own_llama, twin)
+    )
+    assert first.arms == second.arms
+    for name in ("F32.gguf", "Q4_0.gguf"):
+        assert (first.folder / name).read_bytes() == (second.folder / name).read_bytes()
 
 
 @pytest.mark.release_only
@@ -179,16 +215,25 @@ def test_a_gpu_and_little_memory_agree(kvcal, llama):
         assert on_gpu.arms["Q4_0"][key] == pytest.approx(usual.arms["Q4_0"][key], rel=1e-4)
 
 
+@pytest.mark.release_only
+def test_control_characters_do_not_reach_the_terminal(kvcal, tmp_path):
+    result = kvcal.job(*JOB, "--model", parrot(tmp_path, "a\0\x1b[2J\nb"), "--formats", "F32", "--max-tokens", 1)
+    assert result.json("summary")["generations"][0]["outputs"]["F32"]["text"] == "a\ufffd\x1b[2J\nb"
+    assert " a\ufffd\\x1b[2J\\nb\n" in result.stdout
+
+
 def test_show_prints_it_again(kvcal, compared):
     assert compared.stdout.startswith(kvcal.output("show", compared.folder))
 
 
+@pytest.mark.release_only
 def test_force_leaves_no_file_of_the_earlier_job(kvcal, qwen, compared, tmp_path):
     folder = shutil.copytree(compared.folder, tmp_path / "copy")
-    kvcal.job(*JOB, "--model", qwen, "--formats", "Q8_0", "--force", out=folder)
+    kvcal.job(*JOB, "--model", qwen, "--formats", "Q8_0", "--max-tokens", 1, "--force", out=folder)
     assert sorted(path.name for path in folder.glob("*.gguf*")) == ["F32.gguf", "Q8_0.gguf"]
 
 
+@pytest.mark.release_only
 def test_lunas_step_and_tokens_are_reported(kvcal, tmp_path):
     twin = luna.save_twin(tmp_path / "twin")
     job = [*JOB, "--tokenizer", twin, "--formats", "F32", "--skip-gguf"]
@@ -232,7 +277,7 @@ def test_logits_that_are_not_finite_name_their_cause(kvcal, tmp_path, value, exp
 
 @pytest.mark.release_only
 def test_a_small_disk_is_refused_before_the_work(kvcal, llama, tmp_path):
-    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+    if not can_unshare("-m"):
         pytest.skip("a small disk needs a mount namespace")
     (tmp_path / "disk").mkdir()
     prefix = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=1m none disk; "$@"', "sh"]

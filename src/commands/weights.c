@@ -138,7 +138,7 @@ static char *staged_path(const Comparison *comparison, int format) {
     return folder_partial_path(&comparison->run->folder, name);
 }
 
-// Writing the file again gives the same bytes. Without `result`, that is all that it does.
+// Its one other effect, the staged file, is on the disk before its result is. Without `result` it only writes that.
 static bool try_format(void *result, int format, void *context, GError **error) {
     const Comparison *comparison = context;
     const WeightTrial *trial = &comparison->trials[format];

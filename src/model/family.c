@@ -73,7 +73,7 @@ static const Layout luna_layouts[] = {{"", "lm_head"},
 static const Family families[] = {
     {
         .model_type = "llama",
-        .gguf = {"llama"},
+        .gguf.architecture = "llama",
         .names = {LLAMA_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE("\"max_position_embeddings\": 2048"),
         ATTENTION_BIASES,
@@ -81,14 +81,14 @@ static const Family families[] = {
     },
     {
         .model_type = "mistral",
-        .gguf = {"llama"},
+        .gguf.architecture = "llama",
         .names = {LLAMA_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE("\"max_position_embeddings\": 131072, \"sliding_window\": 4096, \"num_key_value_heads\": 8"),
         .sliding = {NULL, true},
     },
     {
         .model_type = "qwen2",
-        .gguf = {"qwen2"},
+        .gguf.architecture = "qwen2",
         .names = {LLAMA_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE(QWEN_DEFAULTS),
         .qkv_bias = {NULL, true},
@@ -96,7 +96,7 @@ static const Family families[] = {
     },
     {
         .model_type = "qwen3",
-        .gguf = {"qwen3"},
+        .gguf.architecture = "qwen3",
         .names = {LLAMA_NAMES, HEAD_NORM_NAMES, .mlp_norm = AFTER_ATTENTION},
         LLAMA_LIKE(QWEN_DEFAULTS ", \"head_dim\": 128"),
         ATTENTION_BIASES,

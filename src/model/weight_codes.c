@@ -113,9 +113,8 @@ static void narrow(void *to, NumberType type, const float *x, int64_t count) {
 ALSO_FOR_AVX2 static void encode_run(uint8_t *bytes, WeightType type, const void *from, NumberType from_type,
                                      int64_t count) {
     int block = weight_types[type].block_values;
-    float x[RUN];
+    float x[RUN] = {0};
     widen(x, from, from_type, count);
-    memset(x + count, 0, (RUN - count) * sizeof *x);
     if (block == 1)
         narrow(bytes, number_type(type), x, count);
     for (int64_t i = 0; block > 1 && i < count; i += block, bytes += weight_types[type].block_bytes)
@@ -125,7 +124,7 @@ ALSO_FOR_AVX2 static void encode_run(uint8_t *bytes, WeightType type, const void
 ALSO_FOR_AVX2 static void decode_run(void *to, NumberType to_type, const uint8_t *bytes, WeightType type,
                                      int64_t count) {
     int block = weight_types[type].block_values;
-    float x[RUN];
+    float x[RUN] = {0};
     if (block == 1)
         widen(x, bytes, number_type(type), count);
     for (int64_t i = 0; block > 1 && i < count; i += block, bytes += weight_types[type].block_bytes)

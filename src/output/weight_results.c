@@ -61,6 +61,10 @@ static json_t *continuation_text(const Tokenizer *tokenizer, const int32_t *toke
     g_autoptr(GString) lead = tokenizer_decode(tokenizer, (const int32_t *)ids->data, ids->len);
     g_array_append_vals(ids, tokens, count);
     g_autoptr(GString) all = tokenizer_decode(tokenizer, (const int32_t *)ids->data, ids->len);
+    for (const char *nul; (nul = memchr(all->str, 0, all->len));) { // most readers of JSON refuse it
+        gssize at = nul - all->str;
+        g_string_insert(g_string_erase(all, at, 1), at, "\uFFFD");
+    }
     return json_string(all->str + (g_str_has_prefix(all->str, lead->str) ? lead->len : 0));
 }
 
