@@ -71,8 +71,9 @@ kvcal_folder(pass kvcal_journal kvcal_cache kvcal_text kvcal_kernels)
 kvcal_folder(analysis kvcal_pass PkgConfig::lapacke)
 kvcal_folder(cluster kvcal_journal kvcal_cache kvcal_kernels MPI::MPI_C)
 kvcal_folder(output kvcal_analysis kvcal_cluster PkgConfig::hdf5 PkgConfig::libisal PkgConfig::zlib)
+kvcal_folder(report kvcal_output)
 kvcal_folder(job kvcal_text PkgConfig::yaml-0.1)
-kvcal_folder(commands kvcal_job kvcal_output)
+kvcal_folder(commands kvcal_job kvcal_report)
 
 set(builtin_text ${PROJECT_SOURCE_DIR}/data/sample.txt)
 set_source_files_properties(src/text/corpus.c PROPERTIES

@@ -13,7 +13,7 @@ build_needs=(
 )
 test_needs=(
     c++:g++ git:git cmocka:libcmocka-dev clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
-    ip:iproute2
+    ip:iproute2 chromium/chromium-browser:chromium
 )
 # Only root can run the private Slurm.
 ((EUID != 0)) || test_needs+=(slurmctld:slurm-wlm munged:munge)

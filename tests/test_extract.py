@@ -37,6 +37,10 @@ def assert_attention_matches(datasets, expected):
     stored = datasets["attention/weights"]
     assert stored.dtype == np.float16 and stored.shape == expected.shape
     np.testing.assert_allclose(stored, expected, rtol=2**-10, atol=2**-24)  # one step of fp16
+    side = datasets["attention/thumbnails"].shape[-1]
+    starts = np.arange(side) * stored.shape[-1] // side
+    highest = np.maximum.reduceat(np.maximum.reduceat(stored, starts, -1), starts, -2)
+    assert np.array_equal(datasets["attention/thumbnails"], highest)
     positions = np.arange(expected.shape[-1])
     figures = {
         "entropy": torch.special.entr(torch.from_numpy(expected)).sum(-1).numpy(),
@@ -137,7 +141,7 @@ def test_npz_files_of_a_text(kvcal, llama, tmp_path):
     job = ["extract", "--model", llama, "--text", "text", "--length", 70, "--npz"]
     result = kvcal.job(*job)
     assert "12 attention matrices (114.8 KiB in fp16)" in result.stderr.replace("\xa0", " ").splitlines()[0]
-    files = [ATTENTION, "job.yaml", "metadata.txt", "results.h5", "run.log", "summary.json", TOKENS]
+    files = [ATTENTION, "job.yaml", "metadata.txt", "report.html", "results.h5", "run.log", "summary.json", TOKENS]
     assert sorted(os.listdir(result.folder)) == files
     tokens, ids = np.load(result.folder / TOKENS), tiny_models.tokenizer().encode(text).ids[:70]
     assert tokens["input_ids"].dtype == np.int64 and tokens["input_ids"].tolist() == ids
@@ -158,7 +162,7 @@ def test_npz_files_of_a_text(kvcal, llama, tmp_path):
     assert shown.startswith(result.stdout.split("\nResults:")[0]) and "layer_0: shape (4, 70, 70), float16" in shown
     assert "pass --force" in kvcal.refusal(*job[:-1], "--out", result.folder)
     kvcal.job(*job[:-1], "--force", out=result.folder)
-    assert sorted(os.listdir(result.folder)) == ["job.yaml", "results.h5", "run.log", "summary.json"]
+    assert sorted(os.listdir(result.folder)) == ["job.yaml", "report.html", "results.h5", "run.log", "summary.json"]
 
 
 def test_a_text_of_one_token(kvcal, llama):

@@ -17,7 +17,8 @@ def test_a_finished_job_prints_its_result_again(kvcal, llama, tmp_path):
     (folder,) = (tmp_path / "results").iterdir()
     assert folder.name.startswith("calibrate-tiny-llama-")
     before = contents(folder)
-    files = "bit_allocation.json job.yaml plan.json plan.safetensors results.h5 sensitivity_map.json summary.json"
+    files = "bit_allocation.json job.yaml plan.json plan.safetensors report.html results.h5 sensitivity_map.json"
+    files += " summary.json"
     assert sorted(before) == files.split()
     assert kvcal.output("--model", llama, *SMALL_PLAN, "--threads", 1, ranks=2) == first
     assert kvcal.output(folder / "job.yaml") == first
@@ -50,7 +51,7 @@ def test_only_force_overwrites(kvcal, llama):
     assert "pass --force" in kvcal.refusal(*other, "--out", folder)
     assert contents(folder) == before
     kvcal.job(*other, "--force", out=folder)
-    assert sorted(contents(folder)) == ["job.yaml", "results.h5", "results.jsonl", "summary.json"]
+    assert sorted(contents(folder)) == ["job.yaml", "report.html", "results.h5", "results.jsonl", "summary.json"]
 
 
 def test_a_users_own_job_file_is_not_overwritten(kvcal, llama, tmp_path):

@@ -5,6 +5,7 @@ from conftest import ROOT
 TOP_DOWN = [
     "commands",
     "job",
+    "report",
     "output",
     "cluster",
     "analysis",

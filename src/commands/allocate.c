@@ -56,5 +56,5 @@ bool command_allocate(Options *options, GError **error) {
     if (!cluster_agree(solve(&results, &folder, options, error), error))
         return false;
     delivery_share(&folder);
-    return delivery_finish(&folder, &results, error);
+    return delivery_finish(&folder, &results, NULL, error);
 }

@@ -9,7 +9,7 @@
 #include "cache/plugin.h"
 #include "cluster/cluster.h"
 #include "job/job_file.h"
-#include "output/tables.h"
+#include "report/report.h"
 
 void delivery_name(ResultFolder *folder, const Options *options, const char *model, const GString *state) {
     g_autofree char *saved = job_file_text(options), *files = g_strconcat(state->str, plugin_hash(), NULL);
@@ -48,16 +48,19 @@ static bool print_stored(const ResultFolder *folder, GError **error) {
     if (!summary || !check_not_refused(summary, error))
         return false;
     log_say("This job has finished before; --force runs it again.");
-    tables_print(summary);
+    report_print(summary);
     return true;
 }
 
-bool delivery_finish(const ResultFolder *folder, const Results *results, GError **error) {
+bool delivery_finish(const ResultFolder *folder, const Results *results, const Tokenizer *tokenizer, GError **error) {
     // Printed first, so that the answer survives a disk that is full.
     if (!folder->finished && cluster_leads() && check_not_refused(results->summary, NULL))
-        tables_print(results->summary);
-    if (folder->finished ? !cluster_agree(!cluster_leads() || print_stored(folder, error), error)
-                         : !folder_commit(folder, results, error) || !check_not_refused(results->summary, error))
+        report_print(results->summary);
+    g_autoptr(GString) report =
+        !folder->finished && cluster_leads() ? report_html(results, folder->job, tokenizer) : NULL;
+    if (folder->finished
+            ? !cluster_agree(!cluster_leads() || print_stored(folder, error), error)
+            : !folder_commit(folder, results, report, error) || !check_not_refused(results->summary, error))
         return false;
     log_detail("finished");
     if (cluster_leads())

@@ -8,7 +8,7 @@
 #include "output/engine_results.h"
 #include "output/folder.h"
 #include "output/overlay.h"
-#include "output/settings_table.h"
+#include "report/settings_table.h"
 
 typedef struct {
     const Options *options;

@@ -5,6 +5,7 @@
 #include "cluster/cluster.h"
 #include "output/npz_folder.h"
 #include "output/parcel.h"
+#include "output/thumbnail.h"
 
 static char *size_text(double bytes) {
     return g_format_size_full((guint64)fmin(bytes, 0x1p63), G_FORMAT_SIZE_IEC_UNITS);
@@ -19,7 +20,7 @@ double extraction_announce(const GArray *stacks, bool with_npz) {
         const LayerStack *stack = &g_array_index(stacks, LayerStack, i);
         double read_bytes = 2 * layer_stack_read_values(stack), dense = layer_stack_dense_bytes(stack);
         double logits = (double)stack->router_layers->len * (double)stack->queries * stack->experts;
-        file_bytes += (1 + ZEROS_SHARE) * read_bytes + 4 * logits;
+        file_bytes += (1 + ZEROS_SHARE) * read_bytes + 4 * (logits + (double)thumbnails_pixels(stack));
         if (with_npz && !stack->left_out_of_npz)
             file_bytes += read_bytes + ZEROS_SHARE * dense + 2 * logits;
         dense_bytes += dense;
@@ -64,9 +65,10 @@ static GArray *list_tallies(const GArray *stacks) {
     for (guint i = 0; i < stacks->len; i++) {
         const LayerStack *stack = &g_array_index(stacks, LayerStack, i);
         size_t figures = (size_t)stack->attention_layers->len * stack->heads->len * FIGURE_COUNT;
-        const Part both[] = {{stack->figures, figures * sizeof(double)},
-                             {stack->choices, sizeof(double) * stack->router_layers->len * stack->experts}};
-        g_array_append_vals(parts, both, G_N_ELEMENTS(both));
+        const Part own[] = {{stack->figures, figures * sizeof(double)},
+                            {stack->choices, sizeof(double) * stack->router_layers->len * stack->experts},
+                            {stack->thumbnails, thumbnails_pixels(stack) * sizeof(int16_t)}};
+        g_array_append_vals(parts, own, G_N_ELEMENTS(own));
     }
     return parts;
 }
@@ -111,8 +113,10 @@ static void clear_tallies(GArray *stacks) {
         LayerStack *stack = &g_array_index(stacks, LayerStack, i);
         g_free(stack->figures);
         g_free(stack->choices);
+        g_free(stack->thumbnails);
         stack->figures = g_new0(double, stack->attention_layers->len * stack->heads->len * FIGURE_COUNT);
         stack->choices = g_new0(double, stack->router_layers->len * stack->experts);
+        stack->thumbnails = g_new0(int16_t, thumbnails_pixels(stack));
     }
 }
 
@@ -185,7 +189,7 @@ static AttentionMatrix call_for(const Extraction *extraction, Address address, L
         .bias = layer.bias.data ? matrix_at(layer.bias, head, rows_after + block.first_key) : NULL};
 }
 
-// A parcel, with the sums of its rows' figures as a last piece; or NULL.
+// A parcel, with its thumbnail and the sums of its rows' figures as the last pieces; or NULL.
 static GPtrArray *make_parcel(const Extraction *extraction, Address address, LayerAttention layer, GError **error) {
     Device *device = extraction->arena.device;
     AttentionMatrix call = call_for(extraction, address, layer);
@@ -203,6 +207,7 @@ static GPtrArray *make_parcel(const Extraction *extraction, Address address, Lay
     call.out.data = extraction->host_values;
     GPtrArray *parcel = parcel_of_attention(address.stack, call.window, address.block, call.out,
                                             extraction->run->options->npz && !address.stack->left_out_of_npz);
+    g_ptr_array_add(parcel, thumbnail_of_block(address.stack, address.block, call.out));
     g_ptr_array_add(parcel, g_byte_array_append(g_byte_array_new(), (const uint8_t *)sums, sizeof sums));
     return parcel;
 }
@@ -213,6 +218,8 @@ static void deliver(const Extraction *extraction, Address address, GPtrArray *pa
     double *figures = stack->figures + (address.layer * stack->heads->len + address.head) * FIGURE_COUNT;
     for (HeadFigure figure = 0; figure < FIGURE_COUNT; figure++)
         figures[figure] += ((const double *)sums->data)[figure];
+    g_autoptr(GByteArray) thumbnail = g_ptr_array_steal_index(parcel, parcel->len - 1);
+    thumbnail_merge(stack, address.layer, address.head, thumbnail);
     matrix_files_put_attention(extraction->files, address, parcel);
 }
 
@@ -311,8 +318,11 @@ bool extraction_finish(Extraction *extraction, Results *results, GError **error)
     memcpy(results_add_numbers(results, "tokens", ELEMENT_I32, "token id", DIMENSIONS({"token", tokens->len})),
            tokens->data, tokens->len * sizeof(int32_t));
     json_object_set_new(results->summary, "length", json_integer(tokens->len));
-    for (guint i = 0; i < extraction->stacks->len; i++)
-        results_add_layer_stack(results, &g_array_index(extraction->stacks, LayerStack, i));
+    for (guint i = 0; i < extraction->stacks->len; i++) {
+        const LayerStack *stack = &g_array_index(extraction->stacks, LayerStack, i);
+        cluster_share(stack->thumbnails, thumbnails_pixels(stack) * sizeof(int16_t));
+        results_add_layer_stack(results, stack);
+    }
     results->is_streamed = true;
     return cluster_agree(!cluster_leads() || finish_files(extraction, results, error), error);
 }

@@ -15,6 +15,7 @@ Inputs inputs_new(void) {
 
 void inputs_clear(Inputs *inputs) {
     hub_model_clear(&inputs->model);
+    g_clear_pointer(&inputs->tokenizer, tokenizer_close);
     g_free(inputs->text);
     for (Set set = 0; set < SET_COUNT; set++)
         samples_clear(&inputs->sets[set]);
@@ -110,15 +111,15 @@ bool inputs_read(Inputs *inputs, Options *options, GError **error) {
     if (!source.ids && !source.text)
         return false;
     fit.text = fit.name ? corpus_read(fit.name, error) : NULL;
-    g_autoptr(Tokenizer) tokenizer = NULL;
     bool ready = (!fit.name || fit.text) && inputs_fetch(&inputs->model, &options->model, HUB_CONFIG, error) &&
                  inputs_read_config(inputs, options, error) &&
-                 inputs_open_needed_tokenizer(&tokenizer, options, error) &&
-                 splits_cut(inputs->sets, &source, &fit, tokenizer, &inputs->config, options, error);
+                 inputs_open_needed_tokenizer(&inputs->tokenizer, options, error) &&
+                 splits_cut(inputs->sets, &source, &fit, inputs->tokenizer, &inputs->config, options, error);
     if (ready && options->command == EXTRACT) {
         const GArray *ids = inputs->sets[SET_SCORED].tokens;
-        if (tokenizer)
-            inputs->text = g_string_free(tokenizer_decode(tokenizer, (const int32_t *)ids->data, ids->len), FALSE);
+        if (inputs->tokenizer)
+            inputs->text =
+                g_string_free(tokenizer_decode(inputs->tokenizer, (const int32_t *)ids->data, ids->len), FALSE);
         return check_fits_model(&inputs->sets[SET_SCORED], 0, &inputs->config, options, error);
     }
     // A window's last token is only predicted.

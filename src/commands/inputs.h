@@ -9,7 +9,8 @@ typedef struct {
     HubModel model;
     ModelConfig config;
     Samples sets[SET_COUNT];
-    char *text; // for extract: its tokens decoded, if there is a tokenizer
+    Tokenizer *tokenizer; // on rank 0, if there is one
+    char *text;           // for extract: its tokens decoded, if there is a tokenizer
 } Inputs;
 
 Inputs inputs_new(void);

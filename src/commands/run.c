@@ -142,5 +142,5 @@ bool run_job(Options *options, Job job, GError **error) {
                                     type_name(run.precision), "floor_kl", json_figure(run.floor_kl), "memory_plans",
                                     run.memory_plans));
     }
-    return delivery_finish(&run.folder, &results, error);
+    return delivery_finish(&run.folder, &results, run.inputs.tokenizer, error);
 }

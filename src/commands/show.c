@@ -3,7 +3,7 @@
 #include "commands/commands.h"
 #include "output/folder.h"
 #include "output/npz_report.h"
-#include "output/tables.h"
+#include "report/report.h"
 
 bool command_show(Options *options, GError **error) {
     g_autofree char *path = g_build_filename(options->folder, "summary.json", NULL);
@@ -13,7 +13,7 @@ bool command_show(Options *options, GError **error) {
     g_autoptr(json_t) summary = folder_read_summary(options->folder, error);
     if (!summary)
         return false;
-    tables_print(summary);
+    report_print(summary);
     if (has_npz)
         printf("\n");
     return !has_npz || npz_report_print(options->folder, error);

@@ -120,5 +120,5 @@ bool command_size(Options *options, GError **error) {
     results_add_json(&results, "size.json", json_copy(results.summary));
     add_datasets(&results, json_object_get(results.summary, "arms"));
     delivery_describe(&results, options, started, json_pack("{ss}", "device", "cpu"));
-    return delivery_finish(&folder, &results, error);
+    return delivery_finish(&folder, &results, NULL, error);
 }

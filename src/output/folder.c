@@ -13,7 +13,10 @@
 #include "output/results_file.h"
 #include "output/weight_results.h"
 
+#define REPORT "report.html"
+
 static const char *const result_files[] = {"summary.json",
+                                           REPORT,
                                            "results.h5",
                                            "results.jsonl",
                                            "plan.json",
@@ -97,6 +100,13 @@ static void discard(const void *folder) {
     folder_discard(folder);
 }
 
+// It has nothing that the other files lack.
+static void do_without_report(const ResultFolder *folder, const char *reason) {
+    log_say("The results are complete, but there is no " REPORT ": %s", reason);
+    g_autofree char *path = folder_partial_path(folder, REPORT);
+    unlink(path);
+}
+
 // Gives the staged files their names, and can be repeated after a crash. summary.json goes first and comes last.
 static bool publish(const ResultFolder *folder, GError **error) {
     g_autofree char *note = read_text(folder, STAGED_NOTE), *note_path = path_in(folder, STAGED_NOTE);
@@ -112,8 +122,11 @@ static bool publish(const ResultFolder *folder, GError **error) {
     }
     for (size_t i = G_N_ELEMENTS(result_files); i-- > 0;) {
         g_autofree char *from = folder_partial_path(folder, result_files[i]), *to = path_in(folder, result_files[i]);
-        if (rename(from, to) != 0 && errno != ENOENT)
+        if (!g_strv_contains((const char *const *)staged, result_files[i]) || rename(from, to) == 0 || errno == ENOENT)
+            continue;
+        if (!g_str_equal(result_files[i], REPORT))
             return fail_run(error, "cannot write %s: %s", to, g_strerror(errno));
+        do_without_report(folder, g_strerror(errno));
     }
     file_sync_folder(folder->path);
     remove_journal(folder);
@@ -125,7 +138,7 @@ static bool note_staged(const ResultFolder *folder, GError **error) {
     g_autoptr(GString) note = g_string_new(NULL);
     for (size_t i = G_N_ELEMENTS(result_files); i-- > 0;) {
         g_autofree char *path = folder_partial_path(folder, result_files[i]);
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
+        if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
             g_string_append_printf(note, "%s%s", result_files[i], i ? "\n" : "");
     }
     return write_note(folder, STAGED_NOTE, note->str, error);
@@ -218,7 +231,16 @@ static bool stage_files(const ResultFolder *folder, const Results *results, cons
            stage(folder, "summary.json", summary, strlen(summary), error);
 }
 
-bool folder_commit(const ResultFolder *folder, const Results *results, GError **error) {
+// After the others, so that it never takes their room on the disk.
+static bool stage_last(const ResultFolder *folder, const GString *report, GError **error) {
+    g_autoptr(GError) cause = NULL;
+    if (stage(folder, REPORT, report->str, report->len, &cause) && note_staged(folder, &cause))
+        return true;
+    do_without_report(folder, cause->message);
+    return note_staged(folder, error);
+}
+
+bool folder_commit(const ResultFolder *folder, const Results *results, const GString *report, GError **error) {
     g_autofree char *path = folder_partial_path(folder, "results.h5"), *summary = json_file_text(results->summary);
     cluster_share_text(&summary); // its time and device are rank 0's
     bool done = cluster_agree(!cluster_leads() || stage_files(folder, results, summary, error), error);
@@ -226,8 +248,9 @@ bool folder_commit(const ResultFolder *folder, const Results *results, GError **
         g_autoptr(json_t) attributes =
             json_pack("{si ss ss}", "format_version", FORMAT_VERSION, "job", folder->job, "summary", summary);
         results_file_write(path, results, attributes);
-        done = cluster_agree(
-            !cluster_leads() || (results_file_verify(path, results, error) && note_staged(folder, error)), error);
+        done = cluster_agree(!cluster_leads() ||
+                                 (results_file_verify(path, results, error) && stage_last(folder, report, error)),
+                             error);
     }
     if (!done && cluster_leads())
         folder_discard(folder);

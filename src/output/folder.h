@@ -29,7 +29,8 @@ char *folder_partial_path(const ResultFolder *folder, const char *name);
 // Rank 0 only. Removes all such files, unless the journal has work that may go on in them.
 void folder_discard(const ResultFolder *folder);
 
-// Collective. Earlier results stay until the new results.h5 has been read back.
-bool folder_commit(const ResultFolder *folder, const Results *results, GError **error);
+// Collective. Earlier results stay until the new results.h5 has been read back. `report` is report.html, on rank 0;
+// failing to write that one is only a warning.
+bool folder_commit(const ResultFolder *folder, const Results *results, const GString *report, GError **error);
 
 json_t *folder_read_summary(const char *path, GError **error);

@@ -1,5 +1,8 @@
 #include "output/layer_stack.h"
 
+#include "kernels/math/numbers.h"
+#include "output/thumbnail.h"
+
 // Enough to share among threads, and little enough to stay near the caches.
 enum { BLOCK_VALUES = 1 << 22, BLOCK_ROWS_MAX = 8 * CHUNK_SIDE };
 
@@ -26,6 +29,7 @@ void layer_stack_clear(void *stack) {
     g_array_unref(cleared->router_layers);
     g_free(cleared->figures);
     g_free(cleared->choices);
+    g_free(cleared->thumbnails);
 }
 
 void layer_stack_choose_heads(LayerStack *stack, const bool *chosen, int count) {
@@ -129,6 +133,11 @@ static void add_attention(json_t *described, Results *results, const LayerStack 
         add_means(entries, stored, figure_names[figure].name, stack->figures + figure, FIGURE_COUNT, heads,
                   stack->queries);
     }
+    int side = thumbnail_side(stack);
+    float *pixels = add_numbers(results, stack, "attention", "thumbnails", ELEMENT_F32, "highest probability",
+                                DIMENSIONS({"layer", layers}, {"head", heads}, {"queries", side}, {"keys", side}));
+    for (size_t i = 0; i < thumbnails_pixels(stack); i++)
+        pixels[i] = f16_to_float((uint16_t)stack->thumbnails[i]);
     json_object_update_new(described, json_pack("{so so}", "heads", listed, "attention", entries));
 }
 

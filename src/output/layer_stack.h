@@ -20,8 +20,9 @@ typedef struct {
     GArray *heads;                            // of int: the chosen ones
     GArray *attention_layers, *router_layers; // of ChosenLayer
     // Filled by the run.
-    double *figures; // [attention layer][head][FIGURE_COUNT], summed over the queries
-    double *choices; // [router layer][expert]: the tokens that chose it
+    double *figures;     // [attention layer][head][FIGURE_COUNT], summed over the queries
+    double *choices;     // [router layer][expert]: the tokens that chose it
+    int16_t *thumbnails; // [attention layer][head][side][side]: see output/thumbnail.h
 } LayerStack;
 
 // Without layers or heads.
@@ -61,5 +62,5 @@ static inline double layer_stack_dense_bytes(const LayerStack *stack) {
     return 2.0 * stack->attention_layers->len * stack->heads->len * (double)stack->queries * (double)stack->keys;
 }
 
-// The figures and the load: their datasets, and an entry in the summary's "stacks".
+// The figures, thumbnails and load: their datasets, and an entry in the summary's "stacks".
 void results_add_layer_stack(Results *results, const LayerStack *stack);

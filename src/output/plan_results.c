@@ -1,5 +1,6 @@
 #include "output/plan_results.h"
 
+#include "analysis/plan_frontier.h"
 #include "cache/plan.h"
 #include "output/sweep_results.h"
 
@@ -34,6 +35,16 @@ json_t *plan_bit_allocation(const Arm *plan) {
     return allocation;
 }
 
+static json_t *describe_frontier(const Sweep *sweep, int64_t length) {
+    g_autoptr(GArray) plans = plan_frontier(sweep, length);
+    json_t *described = json_array();
+    for (guint i = 0; i < plans->len; i++) {
+        PlanCost plan = g_array_index(plans, PlanCost, i);
+        json_array_append_new(described, json_pack("{sf so}", "bits", plan.bits, "predicted_kl", json_figure(plan.kl)));
+    }
+    return described;
+}
+
 void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
     const ModelConfig *config = plan->config;
     memcpy(results_add_numbers(results, "/layers", ELEMENT_I32, "number in the model",
@@ -54,6 +65,8 @@ void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep) {
     if (sweep_is_priced(sweep)) {
         g_autofree char *rival = format_name(sweep_format(sweep, SWEEP_RIVAL));
         json_object_set_new(results->summary, "rival", json_string(rival));
+        json_object_set_new(results->summary, "frontier",
+                            describe_frontier(sweep, json_member_count(results->summary, "served_length")));
     }
     results_add_sensitivity_map(results, sweep);
     results_add_json(results, "bit_allocation.json", plan_bit_allocation(plan));

@@ -28,6 +28,14 @@ size_t dataset_bytes(const Dataset *dataset) {
     return bytes;
 }
 
+const Dataset *results_find(const Results *results, const char *group, const char *name) {
+    g_autofree char *path = g_strconcat(group, name, NULL);
+    for (guint i = 0; i < results->datasets->len; i++)
+        if (g_str_equal(g_array_index(results->datasets, Dataset, i).path, path))
+            return &g_array_index(results->datasets, Dataset, i);
+    return NULL;
+}
+
 static void *add(Results *results, const char *path, Dataset dataset, const Dimension *dimensions) {
     dataset.path = g_strdup(path);
     memcpy(dataset.dimensions, dimensions, sizeof dataset.dimensions);

@@ -43,4 +43,7 @@ void results_add_texts(Results *results, const char *path, const char *dimension
 void results_add_file(Results *results, const char *name, GBytes *content);
 void results_add_json(Results *results, const char *name, json_t *value);
 
+// NULL if there is none.
+const Dataset *results_find(const Results *results, const char *group, const char *name);
+
 size_t dataset_bytes(const Dataset *dataset);

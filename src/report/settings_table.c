@@ -1,9 +1,11 @@
-#include "output/settings_table.h"
+#include "report/settings_table.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "output/engine_results.h"
+#include "report/arm_table.h"
+#include "report/head_table.h"
+#include "report/table.h"
 
 enum { NAMED_CELLS = 3 };
 
@@ -42,15 +44,9 @@ char *setting_needs(const json_t *engine, const json_t *setting) {
 }
 
 static void append_cell(GString *text, const json_t *summary, const json_t *cell) {
-    bool keys = g_str_equal(json_member_text(cell, "side", ""), "k");
-    g_string_append_printf(text, "layer %d ", json_member_count(cell, "layer"));
-    if (!json_object_get(summary, "latent_parts"))
-        g_string_append_printf(text, "head %d %s", json_member_count(cell, "head"), keys ? "keys" : "values");
-    else if (keys)
-        g_string_append(text, "rotary key");
-    else
-        g_string_append_printf(text, "latent part %d", json_member_count(cell, "head"));
-    g_string_append_printf(text, " (%.0f%%)", 100 * json_member_number(cell, "share"));
+    g_autofree char *title = cell_title(summary, json_member_count(cell, "layer"), json_member_count(cell, "head"),
+                                        g_str_equal(json_member_text(cell, "side", ""), "k"));
+    g_string_append_printf(text, "%s (%.0f%%)", title, 100 * json_member_number(cell, "share"));
 }
 
 char *engine_warning(const json_t *summary, const json_t *engine) {
@@ -90,7 +86,7 @@ static const char *flags_of(const json_t *setting) {
                                                       : "(none)";
 }
 
-static void print_rows(const json_t *engine, bool all, GPtrArray *notes) {
+static void add_rows(Table *table, const json_t *engine, bool all, GPtrArray *notes) {
     const char *name = json_member_text(engine, "engine", "");
     size_t i;
     json_t *setting;
@@ -98,58 +94,83 @@ static void print_rows(const json_t *engine, bool all, GPtrArray *notes) {
         if (!is(setting, "brief") && !all)
             continue;
         char *needs = setting_needs(engine, setting);
-        g_autofree char *mark = needs ? g_strdup_printf("[%u]", number_note(notes, needs)) : g_strdup("");
-        printf("%-12s %c %5.2f %8.3g %9.3g %-9s  %-6s %-3s %s\n", name, is(setting, "recommended") ? '>' : ' ',
-               json_member_number(setting, "bits"), ldexp(json_member_number(setting, "bytes"), -30),
-               json_member_number(setting, "kl"), is(setting, "measured") ? "measured" : "predicted",
-               !is(setting, "safe")  ? "no"
-               : is_certain(setting) ? "yes"
-                                     : "likely",
-               mark, flags_of(setting));
+        g_autofree char *mark = needs ? g_strdup_printf(" [%u]", number_note(notes, needs)) : g_strdup("");
+        table_row(table, is(setting, "recommended"));
+        table_cell(table, "%s", name);
+        table_cell(table, "%s%.2f", is(setting, "recommended") ? "> " : "", json_member_number(setting, "bits"));
+        table_number(table, ldexp(json_member_number(setting, "bytes"), -30), 0);
+        table_number(table, json_member_number(setting, "kl"), 0);
+        table_cell(table, "%s, %d", is(setting, "measured") ? "measured" : "predicted",
+                   json_member_count(setting, "length"));
+        table_cell(table, "%s%s", !is(setting, "safe") ? "no" : is_certain(setting) ? "yes" : "likely", mark);
+        table_cell(table, "%s", flags_of(setting));
         name = "";
     }
 }
 
-static void print_answer(const json_t *summary, const json_t *engine) {
-    const json_t *setting = summary_marked(engine, "recommended");
-    g_autofree char *verdict = setting_verdict(summary, setting);
-    printf("\nFor %s: %s\n%s\n", json_member_text(engine, "engine", ""), flags_of(setting), verdict);
+// `chosen` is the only engine to list, or NULL.
+static void add_table(Page *page, const json_t *summary, const json_t *chosen, bool all) {
+    Table *table = table_new();
+    table_column(table, COLUMN_NAME, 0, "engine");
+    table_column(table, COLUMN_NUMBER, 7, "bits");
+    table_column(table, COLUMN_NUMBER, 8, "GiB");
+    table_column(table, COLUMN_NUMBER, 9, "KL");
+    table_column(table, COLUMN_NAME, 0, "how, at tokens");
+    table_column(table, COLUMN_NAME, 0, "safe");
+    table_column(table, COLUMN_FLAGS, 0, "flags");
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    size_t i;
+    json_t *engine;
+    json_array_foreach(json_object_get(summary, "engines"), i, engine) {
+        if (!chosen || engine == chosen)
+            add_rows(table, engine, all, notes);
+    }
+    page_table(page, table);
+    page_gap(page);
+    for (guint note = 0; note < notes->len; note++)
+        page_say(page, "[%u] %s", note + 1, (const char *)notes->pdata[note]);
 }
 
-void settings_table_print(const json_t *summary) {
-    const json_t *engines = json_object_get(summary, "engines");
+static const json_t *chosen_engine(const json_t *summary) {
+    return summary_engine(summary, json_member_text(summary, "engine", ""));
+}
+
+void page_chosen_setting(Page *page, const json_t *summary) {
+    const json_t *engine = chosen_engine(summary), *setting = summary_marked(engine, "recommended");
+    g_autofree char *verdict = setting_verdict(summary, setting);
+    page_answer(page, "For %s: %s", json_member_text(engine, "engine", ""), flags_of(setting));
+    (is(setting, "safe") ? page_answer : page_warn)(page, "%s", verdict);
+}
+
+void page_settings(Page *page, const json_t *summary) {
+    const json_t *engines = json_object_get(summary, "engines"), *chosen = chosen_engine(summary);
     if (!engines) {
-        if (json_object_get(summary, "heads"))
-            printf("\nThe serving engines' settings are priced only by --sensitivity gradient or exact.\n");
+        page_introduce(page, "The serving engines' settings are priced only by --sensitivity gradient or exact.");
         return;
     }
-    const json_t *chosen = summary_engine(summary, json_member_text(summary, "engine", ""));
-    printf("\nServing engines, for one sequence of %d tokens. Safe: the KL's upper bound is within --safe-kl %g.\n\n",
-           json_member_count(summary, "served_length"), json_member_number(summary, "safe_kl"));
-    printf("%-14s %5s %8s %9s %-9s  %-10s %s\n", "engine", "bits", "GiB", "KL", "", "safe", "flags");
-    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GString) warnings = g_string_new(NULL);
+    page_introduce(page,
+                   "Serving engines, for one sequence of %d tokens. Safe: the KL's upper bound is within --safe-kl %g.",
+                   json_member_count(summary, "served_length"), json_member_number(summary, "safe_kl"));
+    add_table(page, summary, chosen, chosen);
     size_t i;
     json_t *engine;
     json_array_foreach(engines, i, engine) {
-        if (chosen && engine != chosen)
-            continue;
-        print_rows(engine, chosen, notes);
-        g_autofree char *warning = engine_warning(summary, engine);
+        g_autofree char *warning = !chosen || engine == chosen ? engine_warning(summary, engine) : NULL;
         if (warning)
-            g_string_append_printf(warnings, "%s\n", warning);
+            page_warn(page, "%s", warning);
     }
-    printf("\n");
-    for (guint note = 0; note < notes->len; note++)
-        printf("[%u] %s\n", note + 1, (const char *)notes->pdata[note]);
-    printf("%s", warnings->str);
     if (!chosen)
-        printf("> is the smallest safe setting of a stock build; `calibrate --engine NAME` measures it.\n");
+        page_say(page, "> is the smallest safe setting of a stock build; `calibrate --engine NAME` measures it.");
     const json_t *free_plan = json_object_get(summary, "free_plan");
     if (free_plan)
-        printf("Without the engine's limits, a plan of %.2f bits has a predicted KL of %.3g.\n",
-               json_member_number(free_plan, "bits"), json_member_number(free_plan, "predicted_kl"));
-    printf("No engine loads a fitted plan: those run only through libkvcal. The engines' own kernels may add error.\n");
-    if (chosen)
-        print_answer(summary, chosen);
+        page_say(page, "Without the engine's limits, a plan of %.2f bits has a predicted KL of %.3g at %d tokens.",
+                 json_member_number(free_plan, "bits"), json_member_number(free_plan, "predicted_kl"),
+                 window_length_of(summary));
+    page_say(page,
+             "No engine loads a fitted plan: those run only through libkvcal. The engines' own kernels may add error.");
+    if (page_is_html(page)) {
+        page_fold(page, "Every engine's whole frontier", false);
+        add_table(page, summary, NULL, true);
+        page_end_fold(page);
+    }
 }
