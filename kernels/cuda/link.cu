@@ -13,7 +13,7 @@
         each(ncclCommAbort) each(ncclCommDestroy) each(ncclBroadcast) each(ncclSend) each(ncclRecv)
 
 static struct {
-#define DECLARE(name) decltype(&::name) name;
+#define DECLARE(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses): a member's name
     NCCL_FUNCTIONS(DECLARE)
 } nccl;
 

@@ -20,7 +20,7 @@ def write_tokens(folder: Path, vocabulary: int, count: int) -> torch.Tensor:
     return tokens
 
 
-def kvcal(command: str, folder: Path, ranks: int = 1, **flags: object) -> Path:
+def kvcal(command: str, folder: Path, ranks: int = 1, /, **flags: object) -> Path:
     """Runs on the model and tokens in `folder`, and gives the result folder, which the next run overwrites."""
     flags |= {"model": folder, "tokens": folder / "tokens.txt", "out": folder / "result"}
     words = [word for name, value in flags.items() for word in (f"--{name.replace('_', '-')}", str(value))]

@@ -54,11 +54,12 @@ TEST(the_tightest_ancestor_counts_and_its_page_cache_is_free) {
     assert_int_equal(AVAILABLE(SLURM_V2, "cg/slurm/memory.high", "700\n", "cg/slurm/memory.current", "800\n"), 0);
 }
 
+static const char v1_mounts[] = "31 30 0:27 / /cpu rw - cgroup cgroup rw,cpu,cpuacct\n"
+                                "32 30 0:28 /bo /beside rw - cgroup cgroup rw,hugetlb,memory\n"
+                                "33 30 0:28 /box /my\\040groups rw - cgroup cgroup rw,hugetlb,memory\n";
+
 #define CONTAINER_V1                                                                                                   \
-    "proc/self/cgroup", "5:cpu,cpuacct:/other\n4:hugetlb,memory:/box/job\n0::/\n", "proc/self/mountinfo",              \
-        "31 30 0:27 / /cpu rw - cgroup cgroup rw,cpu,cpuacct\n"                                                        \
-        "32 30 0:28 /bo /beside rw - cgroup cgroup rw,hugetlb,memory\n"                                                \
-        "33 30 0:28 /box /my\\040groups rw - cgroup cgroup rw,hugetlb,memory\n",                                       \
+    "proc/self/cgroup", "5:cpu,cpuacct:/other\n4:hugetlb,memory:/box/job\n0::/\n", "proc/self/mountinfo", v1_mounts,   \
         "cpu/memory.limit_in_bytes", "1\n", "beside/memory.limit_in_bytes", "2\n"
 
 TEST(v1_is_found_where_only_a_subtree_is_mounted) {
