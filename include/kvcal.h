@@ -13,7 +13,7 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-// A call that fails changes no cache, and sets the handle that it would have made to NULL.
+// Bad input changes no cache. A call that fails sets the handle that it would have made to NULL.
 typedef enum { KVCAL_OK, KVCAL_FAILED, KVCAL_BAD_INPUT } KvcalStatus;
 
 // The cause of this thread's last failure, in one line. It lasts until the next.
@@ -49,7 +49,6 @@ typedef struct KvcalCache KvcalCache;
 
 // With room for `tokens`, which may be 0. It grows when it must.
 KvcalStatus kvcal_cache_open(KvcalCache **cache, KvcalArm *arm, int64_t tokens);
-KvcalStatus kvcal_cache_copy(KvcalCache **copy, const KvcalCache *cache);
 
 // Accepts NULL.
 void kvcal_cache_close(KvcalCache *cache);

@@ -23,6 +23,7 @@ kvcal_unit_test(reservoir kvcal_analysis)
 kvcal_unit_test(op_checks kvcal_kernels)
 kvcal_unit_test(delta kvcal_kernels)
 kvcal_unit_test(sampler kvcal_pass)
+kvcal_unit_test(library kvcal PkgConfig::glib-2.0 m)
 
 kvcal_test_tool(logits kvcal_pass)
 kvcal_test_tool(unpack kvcal_pass)
@@ -45,3 +46,8 @@ target_link_libraries(kvcal-mpi-avx512 PRIVATE kvcal_commands)
 kvcal_cpu_path(kvcal-mpi-avx512 avx512 -DLANES=16 -DEMULATED -Wno-psabi -O1)
 kvcal_cpu_path(kvcal-mpi-avx512 avx512_bf16 -DLANES=16 -DEMULATED -Wno-psabi -O1 -DPAIRS)
 add_subdirectory(emulator)
+
+# Tests compile the examples as a user would. This is for the warnings and the linter.
+file(GLOB examples ${PROJECT_SOURCE_DIR}/examples/*.c)
+add_library(kvcal_examples OBJECT ${examples})
+target_include_directories(kvcal_examples PRIVATE ${PROJECT_SOURCE_DIR}/include)
