@@ -33,7 +33,9 @@ def kvcal(options: argparse.Namespace, arm: str, ids: list[str]) -> float:
 
 def llama_cpp(options: argparse.Namespace, cache: str, ids: list[str]) -> float:
     job = ["-m", options.gguf, "-p", 0, "-n", options.steps, "-d", len(ids), "-ctk", cache, "-ctv", cache]
-    (result,) = json.loads(run(options.llama_bench, *job, "-fa", 1, "-t", options.threads, "-r", 1, "-o", "json").stdout)
+    (result,) = json.loads(
+        run(options.llama_bench, *job, "-fa", 1, "-t", options.threads, "-r", 1, "-o", "json").stdout
+    )
     return float(result["avg_ts"])
 
 
@@ -58,7 +60,7 @@ def transformers_peer(options: argparse.Namespace) -> Callable[[list[str]], floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", type=Path, default=Path(__file__).resolve().parent.parent / "build/kvcal-mpi")
+    parser.add_argument("--program", default=Path(__file__).resolve().parent.parent / "build/kvcal-mpi")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--text", default="builtin")
     parser.add_argument("--arms", nargs="+", default=["bf16"])
@@ -83,7 +85,9 @@ def main() -> None:
     for length in options.lengths:
         rounds = [[runner(ids[:length]) for runner in runners.values()] for _ in range(options.rounds)]
         for name, rates in zip(runners, zip(*rounds, strict=True), strict=True):
-            print(f"{length:6} {statistics.median(rates):7.1f} ({min(rates):.1f} to {max(rates):.1f})  {name}", flush=True)
+            print(
+                f"{length:6} {statistics.median(rates):7.1f} ({min(rates):.1f} to {max(rates):.1f})  {name}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -14,11 +14,15 @@ PROMPT = "It was the best of"
 
 def greedy_ids(folder, count):
     ids = tiny_models.tokenizer().encode(PROMPT).ids
-    return oracle.load(folder).generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0, len(ids) :].tolist()
+    return (
+        oracle.load(folder).generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0, len(ids) :].tolist()
+    )
 
 
 def text_of(ids):
-    return tiny_models.tokenizer().decode(ids, skip_special_tokens=False).replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    return (
+        tiny_models.tokenizer().decode(ids, skip_special_tokens=False).replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    )
 
 
 def test_greedy_text_is_that_of_transformers_up_to_the_end_token(kvcal, own_llama):
@@ -31,7 +35,19 @@ def test_greedy_text_is_that_of_transformers_up_to_the_end_token(kvcal, own_llam
 
 
 def test_draws_follow_from_the_seed(kvcal, hybrid):
-    job = ["generate", "--model", hybrid, "--prompt", PROMPT, "--max-tokens", 12, "--arm", "d5_rot/fp8", "--fit-length", 256]
+    job = [
+        "generate",
+        "--model",
+        hybrid,
+        "--prompt",
+        PROMPT,
+        "--max-tokens",
+        12,
+        "--arm",
+        "d5_rot/fp8",
+        "--fit-length",
+        256,
+    ]
     assert kvcal.output(*job, "--threads", 1) == kvcal.output(*job) != kvcal.output(*job, "--seed", 1)
 
 

@@ -16,7 +16,11 @@ from test_families import MODELS, some_ids
 WIDTHS = range(2, 9)
 FORMATS = [
     *["f32", "f16", "bf16", "e4m3", "e5m2", "fp8", "d5", "d6_rot", "kivi2", "kivi3_rot", "kivi4"],
-    *(name.replace("B", str(bits)) for name in ("mmB", "qB_g32", "sB_g16_rot", "intB_g64", "midB_g32") for bits in WIDTHS),
+    *(
+        name.replace("B", str(bits))
+        for name in ("mmB", "qB_g32", "sB_g16_rot", "intB_g64", "midB_g32")
+        for bits in WIDTHS
+    ),
     *["q3_g1", "q4_0", "q5_0", "q6_0", "q8_0", "q4_1", "q5_1", "iq4_nl_rot32", "q4_0_refit", "q3_1_head", "q4_1_head"],
     *["int8_head", "fp8_head", "int4_head", "int4_head_rot", "lloyd3_rot", "lloyd4", "mxfp4_g16", "mxfp4_g64"],
 ]
@@ -75,7 +79,9 @@ def decode(kvcal, model, ids, arms, prefilled, device="cpu", precision="f32"):
     return torch.tensor(logits).double().log_softmax(-1)
 
 
-@pytest.mark.parametrize("spared", [pytest.param(text, marks=[] if "recent" in text else pytest.mark.release_only) for text in SPARED])
+@pytest.mark.parametrize(
+    "spared", [pytest.param(text, marks=[] if "recent" in text else pytest.mark.release_only) for text in SPARED]
+)
 def test_every_format_unpacks_to_the_simulated_values_from_the_reported_bytes(kvcal, sliding, spared):
     plans = [write_plan(kvcal.folder / f"plan{i}", sliding, FITTED[i:], 0, 0) for i in (0, 6, 8, 14)]
     assert_unpacks_exactly(kvcal, "cpu", sliding, [arm + spared for arm in FORMATS + plans], 190)
@@ -99,7 +105,11 @@ ON_GPU = ("neox", "gemma3", *SANITIZED[1:])
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[] if name in SANITIZED else pytest.mark.release_only) for name in MODELS if "rope" not in name],
+    [
+        pytest.param(name, marks=[] if name in SANITIZED else pytest.mark.release_only)
+        for name in MODELS
+        if "rope" not in name
+    ],
 )
 @torch.no_grad()
 def test_decoding_gives_the_logits_of_transformers(kvcal, tmp_path, name):

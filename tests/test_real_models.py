@@ -42,7 +42,9 @@ def test_sensitivity_and_verified_kl(kvcal, tmp_path, name):
 
 def test_greedy_text(kvcal):
     folder, tokenizer = fetch(kvcal, SMOLLM)
-    prompt = "<|im_start|>user\nWhat is the capital of Japan? Answer in Japanese too.<|im_end|>\n<|im_start|>assistant\n"
+    prompt = (
+        "<|im_start|>user\nWhat is the capital of Japan? Answer in Japanese too.<|im_end|>\n<|im_start|>assistant\n"
+    )
     ids = tokenizer.encode(prompt).ids
     drawn = oracle.load(folder).generate(torch.tensor([ids]), max_new_tokens=40, do_sample=False)[0, len(ids) :]
     job = ["--model", folder, "--prompt", prompt, "--max-tokens", 40, "--temperature", 0, "--precision", "f32"]
