@@ -15,6 +15,7 @@ STOPPED = 75
 TWO_WINDOWS = [*SMALL_PLAN, "--spans", 1, "--fit-spans", 2]
 ARMS = ["evaluate", *SMALL, "--spans", 2, "--fit-length", 256, "--arms", "d5_rot,ref/mm3+recent4"]
 EXTRACT = ["extract", "--length", 300, "--npz"]
+WEIGHTS = ["weights", *SMALL, "--spans", 2, "--formats", "Q4_0", "--max-tokens", 2]
 EXACT = [*TWO_WINDOWS, "--sensitivity", "exact", "--layers", "1-2", "--formats", "mm3,mm5", "--max-kl", 0.05]
 
 
@@ -42,8 +43,9 @@ def run_in_steps(kvcal, job, step=1, ranks=(None,), env=None):
         pytest.param(TWO_WINDOWS, 2 * 5 + 2 * 3, marks=pytest.mark.release_only),
         pytest.param([*TWO_WINDOWS, "--save-samples"], 2 * 5 + 2 * 3, marks=pytest.mark.release_only),
         pytest.param(EXACT, 2 * 5 + 3 * 3, marks=pytest.mark.release_only),
+        pytest.param(WEIGHTS, 2 * 2 * 3, marks=pytest.mark.release_only),
     ],
-    ids=["evaluate", "mse", "extract", "calibrate", "samples", "exact"],
+    ids=["evaluate", "mse", "extract", "calibrate", "samples", "exact", "weights"],
 )
 def test_a_job_can_stop_after_every_layer(kvcal, llama, job, least_stops):
     job = [*job, "--model", llama]

@@ -183,7 +183,7 @@ def test_ranks_change_nothing(kvcal, compared):
 
 def test_a_stopped_job_keeps_its_formats_and_replaces_a_lost_file(kvcal, llama):
     job = [*JOB, "--model", llama, "--spans", 1, "--formats", "Q8_0,Q4_0", "--max-tokens", 2]
-    folder = stop(kvcal, job, after=3)
+    folder = stop(kvcal, job, after=1 + 2 * 2, save_every=120)
     assert sorted(path.name for path in folder.glob("*.gguf*")) == ["F32.gguf.partial", "Q8_0.gguf.partial"]
     (folder / "F32.gguf.partial").unlink()
     written = (folder / "Q8_0.gguf.partial").stat().st_mtime_ns

@@ -8,6 +8,7 @@
 #include "commands/commands.h"
 #include "commands/not_finite.h"
 #include "commands/weight_inputs.h"
+#include "journal/stop.h"
 #include "output/gguf_model.h"
 #include "output/weight_results.h"
 
@@ -23,6 +24,7 @@ typedef struct {
 
 // A task's result. TokenScore [span][scored] follow it, and then the continuations.
 typedef struct {
+    int spans_done;
     Alignment alignment;
     TokenScore scores[];
 } Findings;
@@ -59,12 +61,19 @@ static bool prepare(void *context, Run *run, Results *results, GString *state, G
     return !cluster_leads() || weight_inputs_read(&comparison->inputs, run, results, state, error);
 }
 
+// For the running task, which saves between layers.
+static bool forward_span(Outcome *outcome, Arena *arena, Engine *engine, const Run *run, int span, GError **error) {
+    Arms exact = arms_in(run->arms);
+    exact.keys = &(JournalKey){journal_key(tasks_key(), "span", span)};
+    return forward_window(outcome, arena, engine, span_window(run, span), exact, error);
+}
+
 static bool find_reference(void *result, int span, void *context, GError **error) {
     const Run *run = context;
     Device *device = run->binding.device;
     g_auto(Arena) arena = arena_new(device);
     Outcome outcome;
-    if (!forward_window(&outcome, &arena, run->engine, span_window(run, span), arms_in(run->arms), error))
+    if (!forward_span(&outcome, &arena, run->engine, run, span, error))
         return false;
     device->ops.download(device, result, outcome.normed.data, matrix_bytes(outcome.normed));
     for (int64_t i = 0; i < outcome.normed.rows * outcome.normed.cols; i++)
@@ -84,7 +93,7 @@ static bool score_span(Findings *findings, const Comparison *comparison, Engine 
     known.data = arena_upload(&arena, matrix_at(known, span * window.scored, 0), matrix_bytes(known));
     Outcome outcomes[2] = {{.engine = reference, .normed = known}};
     return arena_check(&arena, "the scored positions", error) &&
-           (count == 1 || forward_window(&outcomes[1], &arena, engine, window, arms_in(run->arms), error)) &&
+           (count == 1 || forward_span(&outcomes[1], &arena, engine, run, span, error)) &&
            score_alignment(findings->scores + span * window.scored, &findings->alignment, outcomes, count, window,
                            error);
 }
@@ -118,10 +127,17 @@ static bool measure_format(Findings *findings, const Comparison *comparison, con
     g_autoptr(Engine) engine = open_engine(comparison, rounded);
     g_autoptr(Engine) reference =
         rounded->format == weight_formats ? NULL : engine_open(engine->device, run->model, TYPE_F32, 0, false);
-    for (int span = 0; span < spans; span++) {
-        if (!score_span(findings, comparison, reference ? reference : engine, engine, span, error))
+    JournalKey key = journal_key(tasks_key(), "scores", 0);
+    size_t bytes = (char *)continuations_in(findings, run) - (char *)findings;
+    journal_read(key, findings, bytes);
+    while (findings->spans_done < spans) {
+        if (!score_span(findings, comparison, reference ? reference : engine, engine, findings->spans_done++, error) ||
+            !journal_put(key, findings, bytes, error))
             return false;
-        tasks_report(0.5 * (span + 1) / spans);
+        journal_drop_drafts();
+        if (!stop_check(error))
+            return false;
+        tasks_report(0.5 * findings->spans_done / spans);
     }
     findings->alignment = (Alignment){findings->alignment.cosine / spans, findings->alignment.raw_cosine / spans};
     if (!scores_are_finite(findings->scores, (int64_t)spans * run->options->scored))
@@ -145,8 +161,6 @@ static bool try_format(void *result, int format, void *context, GError **error) 
     g_autoptr(RoundedModel) rounded = rounded_model_new(comparison->run->model, trial->format);
     g_autofree char *path = staged_path(comparison, format);
     rounded_model_encode(rounded);
-    if (result)
-        ((Findings *)result)->alignment = (Alignment){0};
     return (!result || measure_format(result, comparison, rounded, error)) &&
            (!trial->file_bytes || gguf_model_write(path, rounded, comparison->inputs.gguf_keys, error));
 }
