@@ -33,10 +33,11 @@ void binding_take_idle_cores(void) {
             if (g_str_has_prefix(*setting, requests[i]))
                 return;
     cpu_set_t own, launchers;
+    int neighbours = count_in("OMPI_COMM_WORLD_LOCAL_SIZE");
     if (count_in("OMPI_MCA_orte_bound_at_launch") && omp_get_proc_bind() == omp_proc_bind_false &&
         sched_getaffinity(0, sizeof own, &own) == 0 &&
         sched_getaffinity(getppid(), sizeof launchers, &launchers) == 0 &&
-        CPU_COUNT(&own) < CPU_COUNT(&launchers) / MAX(count_in("OMPI_COMM_WORLD_LOCAL_SIZE"), 1))
+        CPU_COUNT(&own) < CPU_COUNT(&launchers) / MAX(neighbours, 1))
         sched_setaffinity(0, sizeof launchers, &launchers);
 }
 
