@@ -181,6 +181,7 @@ def test_ranks_change_nothing(kvcal, compared):
     assert_same_folder(again, compared)
 
 
+@pytest.mark.release_only
 def test_a_stopped_job_keeps_its_formats_and_replaces_a_lost_file(kvcal, llama):
     job = [*JOB, "--model", llama, "--spans", 1, "--formats", "Q8_0,Q4_0", "--max-tokens", 2]
     folder = stop(kvcal, job, after=1 + 2 * 2, save_every=120)
