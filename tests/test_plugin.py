@@ -18,6 +18,7 @@ def square4(x):
     return torch.where(x < 0, -1, 1) * roots**2 * scale
 
 
+@pytest.mark.release_only
 def test_arms_do_what_the_plugin_defines(kvcal, llama, plugin):
     arms = "square4,square4_rot/f16"
     result = kvcal.job("evaluate", "--model", llama, *SMALL, *F32, "--plugin", plugin, "--arms", arms, ranks=2)
@@ -33,6 +34,7 @@ def test_arms_do_what_the_plugin_defines(kvcal, llama, plugin):
     assert result.arms["square4"]["bytes"] == 3 * 2 * 2 * SMALL_WINDOW * (16 + 4)
 
 
+@pytest.mark.release_only
 def test_a_format_keeps_only_the_bits_that_it_declares(kvcal, llama, tmp_path):
     def kl(*edits):
         path = build_plugin(tmp_path / "cut.so", *edits)
@@ -43,6 +45,7 @@ def test_a_format_keeps_only_the_bits_that_it_declares(kvcal, llama, tmp_path):
     assert declared == kl(("? 8 : 0", "? 0 : 0"), ("return header.bits", "return header.bits & 0x3FFFFFFF"))
 
 
+@pytest.mark.release_only
 def test_the_content_is_part_of_the_job(kvcal, llama, plugin, tmp_path):
     shutil.copy(plugin, tmp_path / "mine.so")
     job = ["evaluate", "--model", llama, *SMALL, *F32, "--plugin", "mine.so", "--arms", "square4,q4_0"]

@@ -62,6 +62,7 @@ def test_the_shipped_job_fetches_only_the_configuration(kvcal, tmp_path):
     [{}, {"family": "qwen3", "head_dim": 48}, tiny_models.GEMMA, tiny_models.DEEPSEEK, tiny_models.HYBRID],
     ids=["plain", "own head size", "sliding", "latent", "linear"],
 )
+@pytest.mark.release_only
 def test_bytes_are_those_of_transformers_caches(kvcal, tmp_path, settings):
     folder = tiny_models.save(tmp_path / "model", **settings)
     size = kvcal.job("size", "--model", folder, "--batch", 3, "--length", 100).json("size")
@@ -103,6 +104,7 @@ def test_buffers_have_the_projected_bytes(kvcal, tmp_path, plugin):
     assert result.datasets["arms/total_bytes"].tolist() == [arm["total_bytes"] for arm in result.arms.values()]
 
 
+@pytest.mark.release_only
 def test_a_plan_has_the_bytes_that_calibrate_gave(kvcal, llama):
     plan = kvcal.job("calibrate", "--model", llama, *SMALL_PLAN)
     arm = f"plan:{plan.folder}"

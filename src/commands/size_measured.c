@@ -26,7 +26,7 @@ static Matrix side_of(float *values, Side side) {
 }
 
 static json_t *measure_packing(Device *device, uint64_t seed, GError **error) {
-    ModelConfig config = {.heads = HEADS, .kv_heads = HEADS, .head_size = GROUP};
+    ModelConfig config = {.heads = HEADS, .kv_heads = HEADS, .head_size = GROUP, .rotary.size = 2};
     config_add_layer(&config, true, 0);
     Format format;
     format_parse(&format, PACKING_FORMAT, NULL);
