@@ -43,5 +43,5 @@ void page_element(Page *page, const char *opening, const char *text);
 #define FORMATTED(name, format)                                                                                        \
     va_list arguments;                                                                                                 \
     va_start(arguments, format);                                                                                       \
-    g_autofree char *name = g_strdup_vprintf(format, arguments);                                                       \
+    g_autofree char *(name) = g_strdup_vprintf(format, arguments);                                                     \
     va_end(arguments)
