@@ -44,10 +44,10 @@ def transformers_peer(options: argparse.Namespace) -> Callable[[list[str]], floa
     from transformers import AutoModelForCausalLM
 
     torch.set_num_threads(options.threads)
+    torch.set_grad_enabled(False)
     dtype = {"bf16": torch.bfloat16, "f32": torch.float32}[options.precision]
     model: Any = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
 
-    @torch.inference_mode()
     def decode(ids: list[str]) -> float:
         state = model(torch.tensor([[int(token) for token in ids]]), logits_to_keep=1)
         started = time.perf_counter()

@@ -120,14 +120,16 @@ def test_decoding_gives_the_logits_of_transformers(kvcal, tmp_path, name):
         assert oracle.kl(expected[25:28], decode(kvcal, model, ids[:28], ["ref"], 25, "cuda")[0]).max() < 1e-6
 
 
+@pytest.mark.release_only
 @pytest.mark.parametrize(
     "settings",
     [
-        pytest.param(SLIDING, id="sliding"),
-        pytest.param(MODELS["yarn-rope"] | {"head_dim": 64}, id="yarn", marks=pytest.mark.release_only),
-        pytest.param(tiny_models.HYBRID, id="hybrid", marks=pytest.mark.release_only),
-        pytest.param(tiny_models.DEEPSEEK | {"first_k_dense_replace": 3}, id="latent", marks=pytest.mark.release_only),
+        SLIDING,
+        MODELS["yarn-rope"] | {"head_dim": 64},
+        tiny_models.HYBRID,
+        tiny_models.DEEPSEEK | {"first_k_dense_replace": 3},
     ],
+    ids=["sliding", "yarn", "hybrid", "latent"],
 )
 def test_decoding_has_the_kl_that_evaluate_reports(kvcal, tmp_path, settings):
     model, ids = tiny_models.save(tmp_path / "model", **settings), some_ids(131)

@@ -25,7 +25,7 @@ static void append_rows(const PackedLayer *layer, Matrix in, bool parallel) {
     int cells = packed_cell_count(layer);
     for (int cell = 0; cell < layer->key_cells; cell++)
         for (int64_t group = 0; group < groups && range_slots(layer->shape, &layer->cells[cell]); group++) {
-            float x[HEAD_SIZE_MAX], low[HEAD_SIZE_MAX], high[HEAD_SIZE_MAX];
+            float x[HEAD_SIZE_MAX] = {0}, low[HEAD_SIZE_MAX] = {0}, high[HEAD_SIZE_MAX] = {0};
             Appender appender = appender_of(layer, cell, in, x, NULL);
             append_ranges(&appender, group, low, high);
         }

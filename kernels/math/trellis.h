@@ -42,7 +42,7 @@ SHARED_INLINE int trellis_first_near(Levels levels, float place) {
 
 SHARED_INLINE uint32_t trellis_index(Levels levels, float level) {
     float weight;
-    return (uint32_t)(trellis_place(levels, level, &weight) + 0.5f);
+    return (uint32_t)round_to_even(trellis_place(levels, level, &weight));
 }
 
 SHARED_INLINE int trellis_nearest(int first_near, int subset) {

@@ -65,7 +65,7 @@ INLINE void mix_rows(Floats *restrict sums, const SpanRow *restrict weights, int
     }
 }
 
-// Runs a call with `count`, from 1 to STEP_ROWS, and `pairs` as constants of those names.
+// Runs a call with as many of the `left` rows as a step takes, as the constant `rows`.
 #define WITH_COUNT(count, call)                                                                                        \
     if (left >= (count) && (count) <= STEP_ROWS) {                                                                     \
         const int rows = count;                                                                                        \
@@ -151,16 +151,21 @@ static void floats_to_words(uint32_t *words, const float *values, int count, Pac
     row_from_floats(words, packing == ONE_FLOAT ? TYPE_F32 : TYPE_BF16, values, count);
 }
 
+INLINE Ints positions_at(const Task *task, int token) {
+    return (Ints)load(task->blocks[token / BLOCK_TOKENS].positions + token % BLOCK_TOKENS);
+}
+
 // The rows of the RoPE table for a tile's tokens, as its columns.
 static void load_angles(SpanRow *angles, const Task *task, int first) {
     Matrix table = task->call->rope.table;
     for (int v = 0; v < SPAN; v++)
         for (int col = 0, token = first + v * LANES; col < table.cols; col += LANES) {
-            const int32_t *positions = task->blocks[token / BLOCK_TOKENS].positions + token % BLOCK_TOKENS;
+            Ints positions = positions_at(task, token);
+            positions &= positions >= 0;
             Floats square[LANES];
             for (int i = 0; i < LANES; i++)
-                square[i] = load_some((const float *)table.data + MAX(positions[i], 0) * table.stride + col,
-                                      table.cols - col, 0);
+                square[i] =
+                    load_some((const float *)table.data + positions[i] * table.stride + col, table.cols - col, 0);
             transpose_square(square);
             for (int i = 0; i < LANES; i++)
                 angles[col + i][v] = square[i];
@@ -218,19 +223,15 @@ static void add_scores(Task *task, int part) {
     }
 }
 
-static Ints are_held(const Task *task, int token) {
-    return (Ints)load(task->blocks[token / BLOCK_TOKENS].positions + token % BLOCK_TOKENS) >= 0;
-}
-
 static void weigh_scores(Task *task, int head) {
     float *weights = task->weights[head],
           *partial = stretches_partial(task->work, task->first_head + head, task->index);
     Floats highest = splat(-1e30f), sum = splat(0);
     for (int token = 0; token < task->tokens; token += LANES)
-        highest = maximum(highest, choose(are_held(task, token), load(weights + token), splat(-1e30f)));
+        highest = maximum(highest, choose(positions_at(task, token) >= 0, load(weights + token), splat(-1e30f)));
     float max = partial[PARTIAL_MAX] = lanes_max(highest);
     for (int token = 0; token < task->tokens; token += LANES) {
-        Floats weight = choose(are_held(task, token), power_of_two(load(weights + token) - max), splat(0));
+        Floats weight = choose(positions_at(task, token) >= 0, power_of_two(load(weights + token) - max), splat(0));
         store(weights + token, weight);
         sum += weight;
     }

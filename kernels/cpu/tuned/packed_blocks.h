@@ -35,8 +35,8 @@ typedef struct {
 
 static inline bool reader_has_pairs(const Reader *reader) {
     Format format = reader->strip.format;
-    return PER_WORD == 2 && reader->strip.size % UNIT_BITS == 0 &&
-           (format.kind == FORMAT_BF16 || (format.kind == FORMAT_FITTED && format.bits <= HALVES_BITS_MAX));
+    bool is_bf16 = format.kind == FORMAT_BF16 || (format.kind == FORMAT_FITTED && format.bits <= HALVES_BITS_MAX);
+    return is_bf16 && reader->strip.size % UNIT_BITS == 0 && PER_WORD == 2;
 }
 
 static void reader_start(Reader *reader, PackedStrip strip) {
