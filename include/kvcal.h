@@ -49,6 +49,7 @@ typedef struct KvcalCache KvcalCache;
 
 // With room for `tokens`, which may be 0. It grows when it must.
 KvcalStatus kvcal_cache_open(KvcalCache **cache, KvcalArm *arm, int64_t tokens);
+KvcalStatus kvcal_cache_copy(KvcalCache **copy, const KvcalCache *cache);
 
 // Accepts NULL.
 void kvcal_cache_close(KvcalCache *cache);

@@ -82,7 +82,7 @@ def test_token_by_token_kl_is_that_of_evaluate(subject):
         assert found == pytest.approx(result.arms[arm]["mean_kl"], rel=0.1), arm
 
 
-@pytest.mark.parametrize("how", [{}, {"prefill_chunk_size": 16}])
+@pytest.mark.parametrize("how", [{}, {"num_beams": 3, "num_return_sequences": 2}, {"prefill_chunk_size": 16}])
 def test_an_exact_arm_generates_as_transformers_does(subject, how):
     model, inputs = subject.model, padded(PROMPTS) | GREEDY | how
     expected, found = model.generate(**inputs), model.generate(**inputs, cache=package.Cache(model, "f32"))
@@ -100,15 +100,15 @@ def test_padding_is_not_stored(subject):
     assert (first_logits(PROMPTS) - alone).norm() < 0.1 * (exact - alone).norm()
 
 
-def test_a_cache_can_be_reset_and_rearranged(model):
+def test_a_cache_can_be_copied_reset_and_rearranged(model):
     ids, cache = torch.tensor([PROMPTS[0][:20], PROMPTS[2]]), package.Cache(model, "q4_0+recent3")
     model(ids[:, :-1], cache=cache)
     assert cache.nbytes == 2 * 3 * 4 * (16 * 18 + 3 * 64)
-    twin = package.Cache(model, "q4_0+recent3")
-    model(ids[:, :-1], cache=twin)
+    twin = copy.deepcopy(cache)
     expected = model(ids[:, -1:], cache=cache).logits
-    twin.batch_select_indices(torch.tensor([1, 0]))
-    assert torch.allclose(model(ids[[1, 0], -1:], cache=twin).logits, expected[[1, 0]], atol=0.02)
+    twin.batch_repeat_interleave(2)
+    twin.batch_select_indices(torch.tensor([3, 0, 1]))
+    assert torch.allclose(model(ids[[1, 0, 0], -1:], cache=twin).logits, expected[[1, 0, 0]], atol=0.02)
     cache.reset()
     assert cache.get_seq_length() == cache.nbytes == 0
     assert torch.allclose(model(ids[:1], cache=cache).logits, model(ids[:1]).logits, atol=1e-4)
@@ -163,8 +163,6 @@ def test_what_would_be_wrong_is_refused(llama, model):
         assert "no gradient" in refusal({"input_ids": ids})
     with pytest.raises(ValueError, match="cropped"):
         model.generate(ids, cache=package.Cache(model, "q8_0"), prompt_lookup_num_tokens=3, max_new_tokens=4)
-    with pytest.raises(NotImplementedError, match="beam search"):
-        model.generate(ids, cache=package.Cache(model, "q8_0"), num_beams=2, max_new_tokens=4)
     with pytest.raises(NotImplementedError, match="cropped"):
         package.Cache(model, "q8_0").crop(-1)
     with pytest.raises(ValueError, match="cannot read absent/plan.json"):

@@ -31,6 +31,7 @@ SIGNATURES: dict[str, list[type | None]] = {
     "kvcal_arm_close": [None, c_void_p],
     "kvcal_arm_layer": [c_int, c_void_p, c_int, POINTER(LayerShape)],
     "kvcal_cache_open": [c_int, POINTER(c_void_p), c_void_p, c_int64],
+    "kvcal_cache_copy": [c_int, POINTER(c_void_p), c_void_p],
     "kvcal_cache_close": [None, c_void_p],
     "kvcal_cache_bytes": [c_int64, c_void_p],
     "kvcal_append": [c_int, c_void_p, c_int, c_void_p, c_void_p, c_int64],
@@ -73,15 +74,18 @@ class Arm:
 
 
 class Sequence:
-    """One sequence's cache. Tensors are [token, width]."""
+    """One sequence's cache: an empty one, or a copy. Tensors are [token, width]."""
 
-    def __init__(self, arm: Arm) -> None:
+    def __init__(self, arm: Arm, original: "Sequence | None" = None) -> None:
         self.arm, self.handle = arm, c_void_p()
-        check(library().kvcal_cache_open(byref(self.handle), arm.handle, 0))
+        if original:
+            check(library().kvcal_cache_copy(byref(self.handle), original.handle))
+        else:
+            check(library().kvcal_cache_open(byref(self.handle), arm.handle, 0))
         weakref.finalize(self, library().kvcal_cache_close, self.handle)
 
     def __deepcopy__(self, memo: object) -> "Sequence":
-        raise NotImplementedError("kvcal.Cache cannot copy a sequence, as beam search and copy.deepcopy need")
+        return Sequence(self.arm, self)
 
     @property
     def nbytes(self) -> int:

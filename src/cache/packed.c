@@ -194,6 +194,19 @@ bool packed_cache_reserve(PackedCache *cache, int64_t capacity, GError **error) 
     return true;
 }
 
+PackedCache *packed_cache_copy(Device *device, const PackedCache *original, GError **error) {
+    g_autoptr(PackedCache) cache = g_memdup2(original, sizeof *original);
+    size_t bytes = cache->config->layers * sizeof *cache->lengths;
+    cache->device = device;
+    cache->arena = arena_new(device);
+    cache->lengths = memcpy(arena_on_host(&cache->arena, bytes), original->lengths, bytes);
+    cache->queries = arena_matrix(&cache->arena, TYPE_F32, 1, original->queries.cols);
+    Room room = {.arena = arena_new(device), .capacity = original->room.capacity};
+    bool done = arena_check(&cache->arena, "the cache", error) && fill_room(&room, cache, error);
+    cache->room = room;
+    return done ? g_steal_pointer(&cache) : NULL;
+}
+
 // Attention gives a slot that is not held a weight of zero, which would not hide a NaN that is left there.
 void packed_cache_empty(PackedCache *cache) {
     for (int layer = 0; layer < cache->config->layers; layer++) {

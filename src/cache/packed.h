@@ -15,6 +15,10 @@ PackedCache *packed_cache_new(Device *device, const Arm *arm, NumberType type, i
 void packed_cache_free(PackedCache *cache);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PackedCache, packed_cache_free)
 
+// The same tokens in new buffers, on a device of the same kind. It borrows the tables of the cache that
+// packed_cache_new made.
+PackedCache *packed_cache_copy(Device *device, const PackedCache *original, GError **error);
+
 // Makes room for so many tokens, and keeps what is there. After a failure the cache is as it was.
 bool packed_cache_reserve(PackedCache *cache, int64_t capacity, GError **error);
 

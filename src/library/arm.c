@@ -1,5 +1,6 @@
 #include "cache/arm_list.h"
 #include "cache/plugin.h"
+#include "kernels/cpu/cpu.h"
 #include "library/handles.h"
 
 KvcalStatus kvcal_load_plugin(const char *path) {
@@ -20,13 +21,9 @@ static bool read_config(ModelConfig *config, const char *text, GError **error) {
 
 static bool read_arm(KvcalArm *own, const char *name, GError **error) {
     own->arm = arm_parse(name, &own->config, error);
-    if (!own->arm)
-        return false;
-    g_autofree char *obstacle = arm_obstacle(own->arm);
-    if (obstacle)
-        return fail_input(error, "%s is not available: %s", name, obstacle);
-    return !arm_needs_scales(own->arm) ||
-           fail_input(error, "%s needs scales that are fitted on a text, which libkvcal cannot do", name);
+    own->device = own->arm ? cpu_open_fastest(error) : NULL;
+    own->empty = own->device ? packed_cache_new(own->device, own->arm, TYPE_F32, 1, error) : NULL;
+    return own->empty != NULL;
 }
 
 KvcalStatus kvcal_arm_open(KvcalArm **arm, const char *config_json, const char *name) {
@@ -41,8 +38,12 @@ KvcalStatus kvcal_arm_open(KvcalArm **arm, const char *config_json, const char *
     return status_of(done, &error);
 }
 
-static void clear_arm(void *own) {
-    arm_free(((KvcalArm *)own)->arm);
+static void clear_arm(void *box) {
+    KvcalArm *own = box;
+    packed_cache_free(own->empty);
+    if (own->device)
+        own->device->ops.close(own->device);
+    arm_free(own->arm);
 }
 
 void kvcal_arm_close(KvcalArm *arm) {

@@ -16,11 +16,11 @@ static bool check_tokens(int64_t tokens, int64_t most, const char *limit, GError
                                                          (long long)tokens, (long long)most, limit);
 }
 
-static KvcalCache *open_cache(KvcalArm *arm, int64_t room, GError **error) {
+static KvcalCache *copy_of(const PackedCache *original, KvcalArm *arm, int64_t room, GError **error) {
     KvcalCache *cache = g_new(KvcalCache, 1);
     *cache = (KvcalCache){.arm = g_atomic_rc_box_acquire(arm), .device = cpu_open_fastest(error)};
-    cache->packed = cache->device ? packed_cache_new(cache->device, arm->arm, TYPE_F32, room, error) : NULL;
-    if (!cache->packed)
+    cache->packed = cache->device ? packed_cache_copy(cache->device, original, error) : NULL;
+    if (!cache->packed || !packed_cache_reserve(cache->packed, room, error))
         g_clear_pointer(&cache, kvcal_cache_close);
     return cache;
 }
@@ -31,8 +31,16 @@ KvcalStatus kvcal_cache_open(KvcalCache **cache, KvcalArm *arm, int64_t tokens) 
         return status_of(false, &error);
     bool is_sound =
         check_tokens(tokens, PACKED_CAPACITY_MAX, "the longest sequence", &error) && check_given(arm, "arm", &error);
-    *cache = is_sound ? open_cache(arm, tokens, &error) : NULL;
+    *cache = is_sound ? copy_of(arm->empty, arm, tokens, &error) : NULL;
     return status_of(*cache != NULL, &error);
+}
+
+KvcalStatus kvcal_cache_copy(KvcalCache **copy, const KvcalCache *cache) {
+    g_autoptr(GError) error = NULL;
+    if (!check_given(copy, "copy", &error))
+        return status_of(false, &error);
+    *copy = check_given(cache, "cache", &error) ? copy_of(cache->packed, cache->arm, 0, &error) : NULL;
+    return status_of(*copy != NULL, &error);
 }
 
 void kvcal_cache_close(KvcalCache *cache) {

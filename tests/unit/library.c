@@ -76,14 +76,18 @@ TEST(attention_reads_what_is_read_back) {
     kvcal_cache_close(cache);
 }
 
-TEST(growing_changes_nothing) {
+TEST(growing_and_copying_change_nothing) {
     static const char *const arms[] = {"ref", "kivi2+sinks3", "mm3/iq4_nl+sinks4+recent9"};
     for (size_t arm = 0; arm < G_N_ELEMENTS(arms); arm++)
         for (int layer = FULL; layer <= SLIDING; layer++) {
-            KvcalCache *whole = open_cache(arms[arm], TOKENS), *grown = open_cache(arms[arm], 0);
+            KvcalCache *whole = open_cache(arms[arm], TOKENS), *grown = open_cache(arms[arm], 0), *copy;
             append(whole, layer, 0, TOKENS);
-            for (int token = 0; token < TOKENS; token++)
-                append(grown, layer, token, token + 1);
+            for (int token = 0; token < TOKENS; token++) {
+                assert_ok(kvcal_cache_copy(&copy, grown));
+                append(grown, layer, 0, 2);
+                kvcal_cache_close(grown);
+                append(grown = copy, layer, token, token + 1);
+            }
             g_autofree Tokens *expected = read_held(whole, layer), *found = read_held(grown, layer);
             assert_memory_equal(found, expected, sizeof(Tokens));
             assert_in_range(kvcal_cache_bytes(grown), kvcal_cache_bytes(whole), kvcal_cache_bytes(whole) * 9 / 8);
@@ -118,6 +122,7 @@ TEST(a_wrong_call_is_an_error) {
     assert_refused(kvcal_cache_open(&other, NULL, 1), "arm is NULL");
     assert_null(other);
     assert_refused(kvcal_cache_open(&other, NULL, -1), "tokens is -1");
+    assert_refused(kvcal_cache_copy(&other, NULL), "cache is NULL");
     assert_refused(kvcal_attend(cache, FULL, floats, floats), "holds no token");
     assert_refused(kvcal_append(cache, 2, floats, floats, 1), "there is no layer 2");
     assert_refused(kvcal_append(cache, FULL, floats, NULL, 1), "values is NULL");
@@ -146,7 +151,7 @@ int main(void) {
         given.values[i / WIDTH][i % WIDTH] = next_normal();
     }
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(attention_reads_what_is_read_back), cmocka_unit_test(growing_changes_nothing),
+        cmocka_unit_test(attention_reads_what_is_read_back), cmocka_unit_test(growing_and_copying_change_nothing),
         cmocka_unit_test(a_wrong_arm_is_an_error), cmocka_unit_test(a_wrong_call_is_an_error),
         cmocka_unit_test(each_thread_has_its_own_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
