@@ -79,10 +79,14 @@ static void remove_journal(const ResultFolder *folder) {
     rmdir(journal);
 }
 
-void folder_clear(ResultFolder *folder) {
+static void leave(ResultFolder *folder) {
     if (folder->lock && !record_count(folder) && !holds(folder, STAGED_NOTE))
         remove_journal(folder);
     g_clear_pointer(&folder->lock, lock_release);
+}
+
+void folder_clear(ResultFolder *folder) {
+    leave(folder);
     g_clear_pointer(&folder->path, g_free);
     g_clear_pointer(&folder->job, g_free);
 }
@@ -96,8 +100,9 @@ void folder_discard(const ResultFolder *folder) {
     }
 }
 
-static void discard(const void *folder) {
+static void abandon(void *folder) {
     folder_discard(folder);
+    leave(folder);
 }
 
 // It has nothing that the other files lack.
@@ -181,7 +186,7 @@ bool folder_claim(ResultFolder *folder, bool force, GError **error) {
     folder->lock = file_make_folder(folder->path, error) ? lock_take(folder->path, error) : NULL;
     if (!folder->lock || !log_attach(log_path, error) || !publish(folder, error) || !judge(folder, force, error))
         return false;
-    results_file_before_abort(discard, folder);
+    results_file_before_abort(abandon, folder);
     return folder->finished || prepare_journal(folder, error);
 }
 

@@ -12,11 +12,11 @@
 static const char *path_in_use;
 
 static struct {
-    void (*tidy)(const void *context);
-    const void *context;
+    void (*tidy)(void *context);
+    void *context;
 } before_abort;
 
-void results_file_before_abort(void (*tidy)(const void *context), const void *context) {
+void results_file_before_abort(void (*tidy)(void *context), void *context) {
     before_abort.tidy = tidy;
     before_abort.context = context;
 }

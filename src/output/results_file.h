@@ -5,7 +5,7 @@
 #include "output/results.h"
 
 // What this rank does before a failed write ends the job.
-void results_file_before_abort(void (*tidy)(const void *context), const void *context);
+void results_file_before_abort(void (*tidy)(void *context), void *context);
 
 // Begins the file on this rank alone, with datasets whose chunks are compressed already: parallel HDF5 would compress
 // them itself, on one thread. results_file_write adds the rest. A failed write ends the job, since HDF5 cannot close

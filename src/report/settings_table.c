@@ -163,7 +163,7 @@ void page_settings(Page *page, const json_t *summary) {
         page_say(page, "> is the smallest safe setting of a stock build; `calibrate --engine NAME` measures it.");
     const json_t *free_plan = json_object_get(summary, "free_plan");
     if (free_plan)
-        page_say(page, "Without the engine's limits, a plan of %.2f bits has a predicted KL of %.3g at %d tokens.",
+        page_say(page, "For comparison, a plan of %.2f bits from --formats has a predicted KL of %.3g at %d tokens.",
                  json_member_number(free_plan, "bits"), json_member_number(free_plan, "predicted_kl"),
                  window_length_of(summary));
     page_say(page,
