@@ -83,7 +83,7 @@ def fill_disk(kvcal, job, folder, size, draws):
     """The disk has room when the job checks it, and shrinks once work has begun."""
     (kvcal.folder / "disk").mkdir(exist_ok=True)
     script = f"""mount -t tmpfs none disk; "$@" & job=$!
-        until [ -e disk/run.journal/device ]; do sleep 0.002; done; sleep 0.03
+        until [ -e disk/run.journal/device ] || [ -e disk/summary.json ]; do sleep 0.002; done; sleep 0.03
         mount -o remount,size=$(($(du -sk disk | cut -f1) + {size // 1024}))k disk
         wait $job; code=$?; cp -r disk {folder}; exit $code"""
     on_small_disk = ["unshare", "--mount", "sh", "-c", script, "sh"]

@@ -207,10 +207,10 @@ static bool check_device(const ResultFolder *folder, const char *device, bool fo
 }
 
 bool folder_resume(const ResultFolder *folder, const char *device, bool force, double save_seconds, GError **error) {
-    if (!cluster_agree(!cluster_leads() || check_device(folder, device, force, error), error))
-        return false;
     g_autofree char *journal = path_in(folder, JOURNAL);
     journal_open(journal, save_seconds);
+    if (!cluster_agree(!cluster_leads() || check_device(folder, device, force, error), error))
+        return false;
     return cluster_agree(
         g_file_test(journal, G_FILE_TEST_IS_DIR) ||
             fail_input(error, "cannot see %s; put --out on a file system that all nodes share", journal),
