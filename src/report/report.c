@@ -39,7 +39,8 @@ static void add_answer(Page *page, const json_t *summary) {
 // mpirun gives its ranks a terminal even if its own output goes to a file.
 static bool stdout_takes_colours(void) {
     const char *refusal = g_getenv("NO_COLOR"), *kind = g_getenv("TERM");
-    return isatty(STDOUT_FILENO) && !cluster_was_launched() && !(refusal && *refusal) && kind && !g_str_equal(kind, "dumb");
+    return isatty(STDOUT_FILENO) && !cluster_was_launched() && !(refusal && *refusal) && kind &&
+           !g_str_equal(kind, "dumb");
 }
 
 void report_print(const json_t *summary) {
