@@ -25,7 +25,8 @@ submit hosts $cpus --nodes=2 --job-name=mine slurm/calibrate.sh "my job.yaml"
 submit evaluated $cpus --cpus-per-task=2 slurm/evaluate.sh --model "$MODEL" --context 48
 submit extracted $cpus --nodes=2 slurm/extract.sh --model "$MODEL" --length 300
 submit refused $cpus slurm/calibrate.sh "my job.yaml" --text absent.txt
-sbatch --output=mpirun.log $cpus --nodes=2 --wrap 'mpirun --allow-run-as-root build/kvcal-mpi "my job.yaml" --out mpirun'
+sbatch --output=mpirun.log $cpus --nodes=2 \\
+    --wrap 'mpirun --allow-run-as-root build/kvcal-mpi "my job.yaml" --out mpirun'
 
 export KVCAL=./slow-at-first
 late="$cpus --time=2 slurm/calibrate.sh"
