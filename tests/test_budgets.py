@@ -22,7 +22,7 @@ def test_allocate_equals_brute_force_over_real_bytes(kvcal, tmp_path):
     names = [name.decode() for name in sweep.datasets["sweep/formats"]]
     kl = sweep.datasets["sweep/kl"][..., [names.index(name) for name in ("fit2", "mm3", "fit5")]].reshape(8, 3)
     vector = np.array([8 + 2, 12 + 4, 20 + 2])
-    size = np.repeat([7 * 64 + 993 * vector, 5 * 64 + 55 * vector], 4, 0)  # at a length of 1,000
+    size = np.repeat([7 * 64 + 993 * vector, 7 * 64 + 55 * vector], 4, 0)  # 1,000 tokens; sinks keep their room
     plans = np.array(list(itertools.product(range(3), repeat=8)))
     total_kl, total_size = kl[range(8), plans].sum(1), size[range(8), plans].sum(1)
     bits, memory = 8 * total_size / (4 * 1060 * 32), 3 * total_size + TABLE_BYTES * (plans != 1).sum(1)
