@@ -30,7 +30,7 @@ def capture(model, ids, window, context, recent):
     copies = {}
 
     def stored(x, layer, side):
-        copies[layer, side] = far, near = x.clone(), x.clone()
+        far, near = copies.setdefault((layer, side), (x.clone(), x.clone()))
         far.retain_grad()
         near.retain_grad()
         return far, near
