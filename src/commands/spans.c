@@ -48,9 +48,9 @@ static Window window_at(const Work *work, int span) {
 }
 
 static Arms arms_of_piece(const Work *work, const Piece *piece) {
-    Arms arms = work->arms;
-    arms.keys = work->keys + (size_t)among_all(work, piece->span) * arms.count;
-    return arms_slice(arms, piece->first_arm, piece->count);
+    Arms arms = arms_slice(work->arms, piece->first_arm, piece->count);
+    arms.keys = work->keys + (size_t)among_all(work, piece->span) * work->arms.count + piece->first_arm;
+    return arms;
 }
 
 static bool borrows(const Piece *piece) {
