@@ -60,7 +60,7 @@ SHARED_INLINE int format_rotation(Format format, int size) {
 
 // The numbers that the format needs fitted for each layer and side, up to SCALES_MAX.
 SHARED_INLINE int format_scale_count(Format format) {
-    return format.kind == FORMAT_DICTIONARY ? 1 << (format.index_bits - 1) : format.kind == FORMAT_SCALED_E4M3;
+    return format.kind == FORMAT_DICTIONARY ? (1 << format.index_bits) / 2 : format.kind == FORMAT_SCALED_E4M3;
 }
 
 // Whether each channel shares its range over a group of tokens. Such keys may be read only once the group is complete,

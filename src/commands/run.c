@@ -133,8 +133,11 @@ bool run_job(Options *options, Job job, GError **error) {
     if (!prepare(&run, job, &results, error))
         return false;
     if (!run.folder.finished) {
-        if (!job.measure(job.context, &run, &results, error))
+        if (!job.measure(job.context, &run, &results, error)) {
+            if (error && *error && (*error)->code == EXIT_BAD_INPUT)
+                folder_note_refusal(&run.folder, (*error)->message);
             return false;
+        }
         g_autofree char *title = run_model_title(&run);
         delivery_describe(&results, options, run.started,
                           json_pack("{ss ss* ss ss ss so sO}", "model", title, "revision", run.inputs.model.commit,

@@ -33,9 +33,10 @@ static const char *const result_files[] = {"summary.json",
                                            WEIGHT_FILES};
 
 #define JOURNAL "run.journal"
-// The last lists the files that are complete under their partial names.
-static const char JOB_NOTE[] = JOURNAL "/job.yaml", DEVICE_NOTE[] = JOURNAL "/device",
-                  STAGED_NOTE[] = JOURNAL "/staged";
+static const char JOB_NOTE[] = JOURNAL "/job.yaml", DEVICE_NOTE[] = JOURNAL "/device";
+static const char REFUSED_NOTE[] = JOURNAL "/refused";
+// Lists the files that are complete under their partial names.
+static const char STAGED_NOTE[] = JOURNAL "/staged";
 
 static char *path_in(const ResultFolder *folder, const char *name) {
     return g_build_filename(folder->path, name, NULL);
@@ -71,7 +72,7 @@ static int record_count(const ResultFolder *folder) {
 static void remove_journal(const ResultFolder *folder) {
     g_autofree char *journal = path_in(folder, JOURNAL);
     journal_clear(journal);
-    const char *const notes[] = {JOB_NOTE, DEVICE_NOTE, STAGED_NOTE};
+    const char *const notes[] = {JOB_NOTE, DEVICE_NOTE, REFUSED_NOTE, STAGED_NOTE};
     for (size_t i = 0; i < G_N_ELEMENTS(notes); i++) {
         g_autofree char *path = path_in(folder, notes[i]);
         unlink(path);
@@ -164,13 +165,14 @@ static bool judge(ResultFolder *folder, bool force, GError **error) {
     for (size_t i = 0; !ours && !folder->is_extended && i < G_N_ELEMENTS(result_files); i++)
         if (holds(folder, result_files[i]))
             return refuse_other_job(folder, result_files[i], error);
-    return holds_text(folder, JOB_NOTE, folder->job) || !record_count(folder) ||
+    return holds_text(folder, JOB_NOTE, folder->job) || !record_count(folder) || holds(folder, REFUSED_NOTE) ||
            refuse_other_job(folder, "unfinished work (see " JOURNAL "/job.yaml)", error);
 }
 
 // Even with --force a job keeps its own work, or a requeued one would never end.
 static bool prepare_journal(const ResultFolder *folder, GError **error) {
-    g_autofree char *journal = path_in(folder, JOURNAL);
+    g_autofree char *journal = path_in(folder, JOURNAL), *refused = path_in(folder, REFUSED_NOTE);
+    unlink(refused);
     if (!holds_text(folder, JOB_NOTE, folder->job))
         remove_journal(folder);
     journal_tidy(journal);
@@ -215,6 +217,11 @@ bool folder_resume(const ResultFolder *folder, const char *device, bool force, d
         g_file_test(journal, G_FILE_TEST_IS_DIR) ||
             fail_input(error, "cannot see %s; put --out on a file system that all nodes share", journal),
         error);
+}
+
+void folder_note_refusal(const ResultFolder *folder, const char *message) {
+    if (folder->lock)
+        write_note(folder, REFUSED_NOTE, message, NULL);
 }
 
 char *folder_partial_path(const ResultFolder *folder, const char *name) {

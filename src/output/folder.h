@@ -23,6 +23,9 @@ bool folder_claim(ResultFolder *folder, bool force, GError **error);
 // Collective. Opens the journal, and without `force` refuses one from another kind of device than rank 0's.
 bool folder_resume(const ResultFolder *folder, const char *device, bool force, double save_seconds, GError **error);
 
+// For a job that has met bad input: it can still resume, but a corrected job may now replace its work.
+void folder_note_refusal(const ResultFolder *folder, const char *message);
+
 // Where one of the result's files is written before folder_commit gives it its name.
 char *folder_partial_path(const ResultFolder *folder, const char *name);
 
