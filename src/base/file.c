@@ -37,6 +37,11 @@ GBytes *file_read(const char *path, GError **error) {
     return NULL;
 }
 
+char *file_text_or_empty(const char *path) {
+    char *text;
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+}
+
 static bool set_contents(const char *path, const void *content, size_t size, GFileSetContentsFlags flags,
                          GError **error) {
     g_autoptr(GError) cause = NULL;

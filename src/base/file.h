@@ -9,6 +9,9 @@ GBytes *file_map(const char *path, GError **error);
 // Also reads pipes. The bytes are followed by a NUL that their size does not count.
 GBytes *file_read(const char *path, GError **error);
 
+// Empty if the file cannot be read.
+char *file_text_or_empty(const char *path);
+
 // On the disk when it returns. After a crash the file may be cut short.
 bool file_write(const char *path, const void *content, size_t size, GError **error);
 

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/file.h"
+
 typedef struct {
     const char *file_system, *controller; // v2 has one tree, which names no controller
     uint64_t (*measure)(const char *folder);
@@ -12,8 +14,8 @@ typedef struct {
 
 // Empty if it cannot be read. A newline is put first, so that every line starts with one.
 static char *read_text(const char *folder, const char *file) {
-    g_autofree char *path = g_build_filename(folder, file, NULL), *text = NULL;
-    return g_strconcat("\n", g_file_get_contents(path, &text, NULL, NULL) ? text : "", NULL);
+    g_autofree char *path = g_build_filename(folder, file, NULL), *text = file_text_or_empty(path);
+    return g_strconcat("\n", text, NULL);
 }
 
 static uint64_t number_after(const char *text, const char *key, uint64_t otherwise) {

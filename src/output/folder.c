@@ -50,8 +50,7 @@ static bool holds(const ResultFolder *folder, const char *name) {
 // Empty if the file is absent.
 static char *read_text(const ResultFolder *folder, const char *name) {
     g_autofree char *path = path_in(folder, name);
-    char *text;
-    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+    return file_text_or_empty(path);
 }
 
 static bool holds_text(const ResultFolder *folder, const char *name, const char *expected) {

@@ -8,6 +8,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "cluster/cluster.h"
 
@@ -23,8 +24,7 @@ struct FolderLock {
 
 // Empty if there is none. Opened anew each time, which makes NFS fetch it.
 static char *read_pulse(const FolderLock *lock) {
-    char *text;
-    return g_file_get_contents(lock->path, &text, NULL, NULL) ? text : g_strdup("");
+    return file_text_or_empty(lock->path);
 }
 
 // In place, which a full disk allows.

@@ -1,5 +1,6 @@
 #include "output/span_rows.h"
 
+#include "base/file.h"
 #include "output/arm_results.h"
 #include "output/results_file.h"
 
@@ -28,8 +29,8 @@ void results_add_span_rows(Results *results, const Measurements *all, const GArr
 
 // Fills [arm][span].
 static bool read_costs(TaskCost *costs, const char *folder, int64_t arms, int64_t spans, GError **error) {
-    g_autofree char *path = g_build_filename(folder, "results.jsonl", NULL), *text = NULL;
-    g_auto(GStrv) lines = g_strsplit(g_file_get_contents(path, &text, NULL, NULL) ? g_strchomp(text) : "", "\n", -1);
+    g_autofree char *path = g_build_filename(folder, "results.jsonl", NULL), *text = file_text_or_empty(path);
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
     bool whole = g_strv_length(lines) == arms * spans;
     for (int64_t i = 0; whole && i < arms * spans; i++) {
         g_autoptr(json_t) row = json_loads(lines[i], 0, NULL);
