@@ -49,6 +49,7 @@ static bool run(char **arguments, GError **error) {
     if (!cluster_agree(command_line_read(&options, arguments, error), error))
         return false;
     log_set_quiet(options.quiet || !cluster_leads());
+    command_line_say_replaced(&options);
     if (options.help || options.version || !commands[options.command].collective)
         return cluster_agree(!cluster_leads() || run_alone(&options, error), error);
     if (!cluster_was_launched())

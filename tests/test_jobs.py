@@ -28,7 +28,13 @@ def test_a_flag_replaces_the_option_that_it_stands_in_for(kvcal, llama, tmp_path
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["calibrat"], 'unknown command "calibrat"'),
+        (["calibrat"], 'unknown command "calibrat" (did you mean "calibrate"?)'),
+        (["--precision", "fp32"], 'did you mean "f32"?'),
+        (["--bist", "4"], 'did you mean "bits"?'),
+        (["-model", "a/b"], "with two dashes, as --model"),
+        (["evaluate", "--arms", "mm3", "mm4"], 'unexpected argument "mm4"; put commas in a list'),
+        (["evaluate", "--seed", "1"], "--seed has no effect on evaluate"),
+        (["evaluate", "--scratch", "."], "evaluate takes no --scratch"),
         (["absent.yaml"], "cannot read absent.yaml"),
         (["--arms", "mm4"], "calibrate takes no --arms"),
         (["--spans", "0"], "a whole number from 1"),
@@ -50,13 +56,20 @@ def test_bad_usage(kvcal, arguments, expected):
 @pytest.mark.parametrize(
     ("job", "expected"),
     [
-        ("spans: 1\ncontxt: 5\n", 'line 2: unknown option "contxt"; did you mean "context"?'),
+        ("spans: 1\ncontxt: 5\n", 'line 2: unknown option "contxt" (did you mean "context"?)'),
         ("spans: 1\nspans: 2\n", "line 2: spans is given twice"),
         ("\n\nspans: many\n", 'line 3: --spans is "many"'),
         ("model: 'open\n", "not valid YAML"),
-        ("model: " + "[" * 100_000, "a word, a number or a list"),
+        ("arms: " + "[" * 100_000, "a word, a number or a list"),
         ("- model\n", "one list of `option: value` lines"),
-        ("spans: 1\n---\nspans: 2\n", "one list of `option: value` lines"),
+        ("spans: 1\n---\nspans: 2\n", "line 2: a second YAML document"),
+        ("fit-spans: 1\nfit_spans: 2\n", "line 2: fit_spans is given twice"),
+        ("model: [a/b, c/d]\n", "model takes one value, not a list"),
+        ("out: ~\n", "out needs a value"),
+        ("fit-text: null\n", "fit-text needs a value"),
+        ('text: "a\\0b"\n', "text holds a NUL"),
+        ("comand: evaluate\n", 'did you mean "command"?'),
+        ("command: evalaute\n", 'did you mean "evaluate"?'),
         ("command: train\n", '"train" is not a command'),
         ("command: evaluate\nthreshold: 1\n", "evaluate takes no --threshold"),
     ],
@@ -65,6 +78,32 @@ def test_bad_usage(kvcal, arguments, expected):
 def test_bad_job_files(kvcal, tmp_path, job, expected):
     (tmp_path / "a.yaml").write_text(job)
     assert expected in kvcal.refusal("a.yaml")
+
+
+@pytest.mark.parametrize(
+    ("flags", "meant"),
+    [
+        (["evaluate", "--arms", "q4g32_rot"], "q4_g32_rot"),
+        (["evaluate", "--arms", "Q8_0"], "q8_0"),
+        (["evaluate", "--arms", "mm4/kiwi2"], "kivi2"),
+        (["evaluate", "--arms", "llamacpp:q4_0"], "llama.cpp"),
+        (["evaluate", "--arms", "llama.cpp:iq4nl"], "iq4_nl"),
+        (["evaluate", "--arms", "mm9"], None),
+        (["calibrate", "--engine", "vlmm"], "vllm"),
+        (["calibrate", "--engine", "ollama"], None),
+        (["calibrate", "--formats", "fit4post"], "fit4_post"),
+        (["weights", "--formats", "Q4KM"], "Q4_K_M"),
+    ],
+    ids=str,
+)
+def test_a_misspelt_name_gets_the_one_that_is_near(kvcal, llama, flags, meant):
+    line = kvcal.refusal(*flags, "--model", llama, *SMALL)
+    assert re.findall(r'did you mean "(.*?)"', line) == ([meant] if meant else [])
+
+
+def test_a_flag_that_is_replaced_says_so(kvcal, llama):
+    done = kvcal.run("tokenize", "--model", "absent", "--model", llama)
+    assert (done.returncode, done.stderr) == (0, f"--model is given more than once; the last, {llama}, counts.\n")
 
 
 def test_every_flag_is_in_the_manual(kvcal):

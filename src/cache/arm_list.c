@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/words.h"
 #include "cache/engines.h"
 #include "cache/plan.h"
 
@@ -71,7 +72,7 @@ static bool add_arms(GPtrArray *arms, char **names, const ModelConfig *config, b
         return fail_input(error, "there must be 1 to %d arms, not %u", ARMS_MAX, g_strv_length(names));
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     for (; *names; names++) {
-        if (!g_hash_table_add(seen, g_strstrip(*names)))
+        if (!g_hash_table_add(seen, *names))
             return fail_input(error, "%s is named twice", *names);
         if (g_str_equal(*names, "ref"))
             continue;
@@ -86,7 +87,7 @@ static bool add_arms(GPtrArray *arms, char **names, const ModelConfig *config, b
 static GPtrArray *parse_list(const char *text, const ModelConfig *config, bool needs_tables, GError **error) {
     g_autoptr(GPtrArray) arms = arm_list_new();
     g_ptr_array_add(arms, arm_reference(config));
-    g_auto(GStrv) names = g_strsplit(text, ",", -1);
+    g_auto(GStrv) names = words_split(text);
     if (add_arms(arms, names, config, needs_tables, error))
         return g_steal_pointer(&arms);
     g_prefix_error(error, "--arms: ");

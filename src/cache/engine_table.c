@@ -1,5 +1,7 @@
 #include "cache/engine_table.h"
 
+#include "base/words.h"
+
 #define AS(name_, format, offer_) .name = (name_), .keys = (format), .offer = OFFER_##offer_
 #define SAME(name_, offer_) AS(name_, name_, offer_)
 #define ON_TRITON .note = "runs on the Triton attention backend"
@@ -110,12 +112,15 @@ const ServingEngine serving_engines[] = {
 
 const ServingEngine *engine_find(const char *name, GError **error) {
     g_autoptr(GString) known = g_string_new(NULL);
+    Guess guess = guess_new(name);
     for (const ServingEngine *engine = serving_engines; engine->name; engine++) {
         if (g_ascii_strcasecmp(name, engine->name) == 0)
             return engine;
+        guess_consider(&guess, engine->name);
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", engine->name);
     }
-    error_set(error, EXIT_BAD_INPUT, "unknown engine \"%s\"; there are %s", name, known->str);
+    g_autofree char *hint = guess_hint(&guess);
+    error_set(error, EXIT_BAD_INPUT, "unknown engine \"%s\"%s; there are %s", name, hint, known->str);
     return NULL;
 }
 

@@ -2,20 +2,24 @@
 
 #include <string.h>
 
+#include "base/words.h"
 #include "cache/setting.h"
 
 static bool read_type(SideSetting *side, const ServingEngine *engine, const char *name, GError **error) {
     g_autoptr(GString) known = g_string_new(NULL);
+    Guess guess = guess_new(name);
     for (const EngineType *type = engine->types; type->name; type++) {
         g_autofree char *rotated = g_strconcat(type->name, "_rot", NULL);
         side->type = type;
         side->rotation_requested = engine_can_request_rotation(engine, type) && g_str_equal(name, rotated);
         if (side->rotation_requested || g_str_equal(name, type->name))
             return type->keys || fail_input(error, "kvcal does not simulate %s's %s", engine->name, name);
+        guess_consider(&guess, type->name);
         if (type->keys)
             g_string_append_printf(known, "%s%s", known->len ? ", " : "", type->name);
     }
-    return fail_input(error, "unknown cache type \"%s\" of %s; there are %s%s", name, engine->name, known->str,
+    g_autofree char *hint = guess_hint(&guess);
+    return fail_input(error, "unknown cache type \"%s\" of %s%s; there are %s%s", name, engine->name, hint, known->str,
                       engine->rotation == ROTATES_ON_REQUEST ? ", the quantized ones also with _rot" : "");
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/words.h"
 #include "cache/plugin.h"
 
 enum { GROUP_MAX = 9999, SMALLEST_ROTATION = 8 };
@@ -95,6 +96,39 @@ static bool read_name(Format *format, const char *name) {
     return false;
 }
 
+static GString *spell(Format format, size_t row) {
+    GString *name = g_string_new(NULL);
+    for (const char *letter = spellings[row].spelling; *letter; letter++)
+        if (field_for(&format, *letter))
+            g_string_append_printf(name, "%d", *field_for(&format, *letter));
+        else
+            g_string_append_c(name, *letter);
+    return name;
+}
+
+static void consider_rotations(Guess *guess, const char *stem) {
+    static const char *const suffixes[] = {"", "_rot", "_norot"};
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
+        g_autofree char *name = g_strconcat(stem, suffixes[i], NULL);
+        if (read_name(&(Format){0}, name))
+            guess_consider(guess, name);
+    }
+}
+
+// Among the usual groups.
+static char *format_hint(const char *name) {
+    Guess guess = guess_new(name);
+    for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++)
+        for (int bits = spellings[row].fewest_bits; bits <= spellings[row].most_bits; bits++)
+            for (int group = 16; group <= 128; group *= 2) {
+                g_autoptr(GString) stem = spell((Format){.bits = bits, .index_bits = bits, .group = group}, row);
+                consider_rotations(&guess, stem->str);
+            }
+    for (int i = 0; i < plugin_loaded()->format_count; i++)
+        consider_rotations(&guess, plugin_loaded()->formats[i].name);
+    return strchr(name, '+') ? g_strdup(" (an arm may end in one +sinksN and one +recentN)") : guess_hint(&guess);
+}
+
 bool format_parse(Format *format, const char *name, GError **error) {
     if (read_name(format, name))
         return true;
@@ -107,8 +141,9 @@ bool format_parse(Format *format, const char *name, GError **error) {
     }
     for (int i = 0; i < plugin_loaded()->format_count; i++)
         g_string_append_printf(known, ", %s", plugin_loaded()->formats[i].name);
-    return fail_input(error, "unknown format \"%s\"; there are %s; G values share a scale, and _rot adds a rotation",
-                      name, known->str);
+    g_autofree char *hint = format_hint(name);
+    return fail_input(error, "unknown format \"%s\"%s; there are %s; G values share a scale, and _rot adds a rotation",
+                      name, hint, known->str);
 }
 
 static GString *append_rotation(GString *name, Format format) {
@@ -122,12 +157,7 @@ char *format_name(Format format) {
     if (format.plugin)
         return g_string_free(append_rotation(g_string_new(format.plugin->name), format), FALSE);
     for (size_t row = 0; row < G_N_ELEMENTS(spellings); row++) {
-        g_autoptr(GString) name = g_string_new(NULL);
-        for (const char *letter = spellings[row].spelling; *letter; letter++)
-            if (field_for(&format, *letter))
-                g_string_append_printf(name, "%d", *field_for(&format, *letter));
-            else
-                g_string_append_c(name, *letter);
+        g_autoptr(GString) name = spell(format, row);
         Format named;
         if (read_spelling(&named, append_rotation(name, format)->str, row) && format_equal(named, format))
             return g_string_free(g_steal_pointer(&name), FALSE);

@@ -42,5 +42,5 @@ static inline int64_t splits_fit_length(const Options *options, const ModelConfi
 }
 
 static inline bool options_limit_kl(const Options *options) {
-    return options->numbers_set & option_bit(option_find("max-kl", NULL));
+    return options->seeks_safe || options->numbers_set & option_bit(option_find("max-kl", NULL));
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/log.h"
+#include "base/words.h"
 #include "cache/engine_table.h"
 #include "job/job_file.h"
 #include "job/paths.h"
@@ -17,11 +19,40 @@ static bool find_command(Command *command, const char *name) {
     return false;
 }
 
+static char *command_hint(const char *name) {
+    Guess guess = guess_new(name);
+    for (Command command = 0; command < COMMAND_COUNT; command++)
+        guess_consider(&guess, command_table[command].name);
+    return guess_hint(&guess);
+}
+
+static bool refuse_flag(const char *flag, GError **error) {
+    if (flag[1] != '-' && option_find(flag + 1, NULL))
+        return fail_input(error, "unknown option \"%s\"; write it with two dashes, as -%s", flag, flag);
+    return fail_input(error, "unknown option \"%s\"; `kvcal-mpi --help` lists them", flag);
+}
+
+// Texts add up. Of any other flag the last counts, so that a script's flags can be overridden.
+static void keep_flag(Options *options, GHashTable *flags, const Option *option, const char *value) {
+    const char *earlier = g_hash_table_lookup(flags, option);
+    g_autofree char *resolved = paths_resolve(option, value, NULL);
+    bool adds = earlier && option->kind == OPTION_CORPUS;
+    if (earlier && !adds && !g_str_equal(earlier, resolved))
+        options->repeated |= option_bit(option);
+    g_hash_table_insert(flags, (void *)option, adds ? g_strconcat(earlier, ",", resolved, NULL) : g_strdup(resolved));
+}
+
+// As a shell expands `--text *.txt`.
+static bool is_further_text(const char *word) {
+    return word && *word != '-' && !find_command(&(Command){0}, word) && !g_str_has_suffix(word, ".yaml") &&
+           !g_str_has_suffix(word, ".yml");
+}
+
 // Moves `*cursor` to the flag's last argument.
-static bool read_flag(GHashTable *flags, char ***cursor, GError **error) {
+static bool read_flag(Options *options, GHashTable *flags, char ***cursor, GError **error) {
     const char *flag = g_str_equal(**cursor, "-h") ? "--help" : **cursor;
     if (!g_str_has_prefix(flag, "--") || !flag[2])
-        return fail_input(error, "unknown option \"%s\"; `kvcal-mpi --help` lists them", flag);
+        return refuse_flag(flag, error);
     g_auto(GStrv) halves = g_strsplit(flag + 2, "=", 2);
     const Option *option = option_find(halves[0], error);
     if (!option)
@@ -31,7 +62,9 @@ static bool read_flag(GHashTable *flags, char ***cursor, GError **error) {
         value = "true";
     else if (!value)
         value = next && !g_str_has_prefix(next, "--") ? *++*cursor : "";
-    g_hash_table_insert(flags, (void *)option, paths_resolve(option, value, NULL));
+    keep_flag(options, flags, option, value);
+    while (option->kind == OPTION_CORPUS && is_further_text((*cursor)[1]))
+        keep_flag(options, flags, option, *++*cursor);
     return true;
 }
 
@@ -41,15 +74,20 @@ static bool read_operand(Options *options, GHashTable *flags, char **job, const 
         return true;
     }
     const Option *folder = option_find("folder", NULL);
-    bool is_folder = option_applies(folder, options->command) && !g_file_test(word, G_FILE_TEST_IS_REGULAR);
-    if (is_folder ? g_hash_table_contains(flags, folder) : *job || options->command == SELFTEST)
-        return fail_input(error, "unexpected argument \"%s\"", word);
-    if (!options->command_given && !strpbrk(word, "./") && !g_file_test(word, G_FILE_TEST_EXISTS))
-        return fail_input(error, "unknown command \"%s\"; `kvcal-mpi --help` lists them", word);
+    g_autofree char *path = paths_resolve(folder, word, NULL);
+    bool is_folder = option_applies(folder, options->command) && !g_file_test(path, G_FILE_TEST_IS_REGULAR);
+    bool is_bare_word = !strpbrk(word, "./") && !g_file_test(path, G_FILE_TEST_EXISTS);
+    if (is_folder ? g_hash_table_contains(flags, folder)
+                  : *job || options->command == SELFTEST || (options->command_given && is_bare_word))
+        return fail_input(
+            error, "unexpected argument \"%s\"; put commas in a list, and quotes around a value with spaces", word);
+    g_autofree char *hint = command_hint(word);
+    if (!options->command_given && is_bare_word)
+        return fail_input(error, "unknown command \"%s\"%s; `kvcal-mpi --help` lists them", word, hint);
     if (is_folder)
-        g_hash_table_insert(flags, (void *)folder, g_strdup(word));
+        g_hash_table_insert(flags, (void *)folder, g_steal_pointer(&path));
     else
-        *job = g_strdup(word);
+        *job = g_steal_pointer(&path);
     return true;
 }
 
@@ -79,8 +117,12 @@ static bool read_job(Options *options, GHashTable *values, const char *path, GEr
         return false;
     // `fetch` and `tokenize` take what they need from another command's job.
     Command own = options->command == TOKENIZE ? FETCH : options->command;
-    if (name && (!find_command(&own, name) || own == SHOW))
-        return fail_input(error, "%s: \"%s\" is not a command that a job can run", path, name);
+    if (name && !find_command(&own, name)) {
+        g_autofree char *hint = command_hint(name);
+        return fail_input(error, "%s: \"%s\" is not a command%s", path, name, hint);
+    }
+    if (name && own == SHOW)
+        return fail_input(error, "%s: show is not a command that a job can run", path);
     if (!options->command_given)
         options->command = own;
     bool borrows = options->command == FETCH || options->command == TOKENIZE;
@@ -125,7 +167,8 @@ static void expand_smoke(GHashTable *flags, GHashTable *job) {
     GHashTable *level = g_hash_table_contains(flags, smoke) ? flags : job;
     const char *wanted = g_hash_table_lookup(level, smoke),
                *ends = g_hash_table_lookup(job, option_find("span-ends", NULL));
-    if (!wanted || g_ascii_strcasecmp(wanted, "true") != 0)
+    Options trial = {0};
+    if (!wanted || !option_set(&trial, smoke, wanted, NULL) || !trial.smoke)
         return;
     g_autofree char *first = ends ? g_strndup(ends, strcspn(ends, ",")) : g_strdup("1");
     suggest(level, ends ? "span-ends" : "spans", first);
@@ -135,13 +178,12 @@ static void expand_smoke(GHashTable *flags, GHashTable *job) {
 }
 
 // With --engine and no budget, the smallest safe setting is wanted. allocate has only predictions to go by.
-static bool set_safe_budget(Options *options, GError **error) {
-    if (!options->engine || options->command == EXPORT || options->memory > 0 ||
-        options->numbers_set & (option_bit(option_find("bits", NULL)) | option_bit(option_find("max-kl", NULL))))
-        return true;
-    g_autofree char *limit =
-        g_strdup_printf("%.17g", options->safe_kl / (options->command == ALLOCATE ? PREDICTION_MARGIN : 1));
-    return option_set(options, option_find("max-kl", NULL), limit, error);
+static void set_safe_budget(Options *options) {
+    options->seeks_safe =
+        options->engine && options->command != EXPORT && options->memory == 0 &&
+        !(options->numbers_set & (option_bit(option_find("bits", NULL)) | option_bit(option_find("max-kl", NULL))));
+    if (options->seeks_safe)
+        options->max_kl = options->safe_kl / (options->command == ALLOCATE ? PREDICTION_MARGIN : 1);
 }
 
 // Operands in 16 bits would round the weights again, so no flag can change the precision.
@@ -159,6 +201,9 @@ static bool check_together(const Options *options, GError **error) {
         return fail_input(error, "--memory needs --length, the tokens of each sequence");
     if (options->batch && options->memory == 0 && options->command != SIZE && options->command != FETCH)
         return fail_input(error, "--batch needs --memory");
+    if (options->seed && options->command == EVALUATE)
+        return fail_input(error,
+                          "--seed has no effect on evaluate, which draws nothing; other tokens need --span-ends");
     if (options->any_kernels && !options->engine)
         return fail_input(error, "--any-kernels needs --engine");
     if (options->length && options->length < 3 && options->command != SIZE)
@@ -181,7 +226,7 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     g_autofree char *job_path = NULL;
     *options = (Options){.command = CALIBRATE};
     for (char **cursor = arguments; *cursor; cursor++)
-        if (!(**cursor == '-' ? read_flag(flags, &cursor, error)
+        if (!(**cursor == '-' ? read_flag(options, flags, &cursor, error)
                               : read_operand(options, flags, &job_path, *cursor, error)))
             return false;
     if ((job_path && !read_job(options, job, job_path, error)) || !check_applies(flags, options->command, error))
@@ -200,7 +245,17 @@ bool command_line_read(Options *options, char **arguments, GError **error) {
     }
     if (options->command == WEIGHTS)
         suggest_for_weights(job);
-    return apply(options, flags, job, error) && set_safe_budget(options, error) &&
-           (options->help || options->version ||
-            (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error)));
+    if (!apply(options, flags, job, error))
+        return false;
+    set_safe_budget(options);
+    return options->help || options->version ||
+           (check_together(options, error) && check_plugin_is_wanted(options, flags, job_path, error));
+}
+
+void command_line_say_replaced(const Options *options) {
+    for (const Option *option = option_table; option->name; option++) {
+        g_autofree char *value = options->repeated & option_bit(option) ? option_get(options, option) : NULL;
+        if (value)
+            log_say("--%s is given more than once; the last, %s, counts.", option->name, value);
+    }
 }

@@ -18,44 +18,59 @@ static bool advance(yaml_parser_t *parser, yaml_event_t *event, GError **error) 
     return fail_input(error, "not valid YAML: %s", parser->problem);
 }
 
+static bool append_scalar(GString *items, const yaml_event_t *event, const Option *option, const char *base,
+                          GError **error) {
+    const char *text = (const char *)event->data.scalar.value;
+    bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+                   (g_str_equal(text, "~") || g_ascii_strcasecmp(text, "null") == 0);
+    if (is_null || !*text)
+        return fail_input(error, "%s needs a value; leave the line out for its default", option->name);
+    if (strlen(text) < event->data.scalar.length)
+        return fail_input(error, "%s holds a NUL", option->name);
+    g_autofree char *resolved = paths_resolve(option, text, base);
+    g_string_append_printf(items, "%s%s", items->len ? "," : "", resolved);
+    return true;
+}
+
 // A list becomes its items with commas between them.
-static char *read_value(yaml_parser_t *parser, yaml_event_t *event, GError **error) {
+static bool read_value(GString *items, yaml_parser_t *parser, yaml_event_t *event, const Option *option,
+                       const char *base, GError **error) {
     if (!advance(parser, event, error))
-        return NULL;
+        return false;
     if (event->type == YAML_SCALAR_EVENT)
-        return g_strdup((char *)event->data.scalar.value);
-    g_autoptr(GString) items = g_string_new(NULL);
+        return append_scalar(items, event, option, base, error);
+    if (event->type == YAML_SEQUENCE_START_EVENT && !option->is_list)
+        return fail_input(error, "%s takes one value, not a list", option->name);
     for (bool in_list = event->type == YAML_SEQUENCE_START_EVENT; in_list; in_list = event->type == YAML_SCALAR_EVENT) {
-        if (!advance(parser, event, error))
-            return NULL;
+        if (!advance(parser, event, error) ||
+            (event->type == YAML_SCALAR_EVENT && !append_scalar(items, event, option, base, error)))
+            return false;
         if (event->type == YAML_SEQUENCE_END_EVENT)
-            return g_strdup(items->str);
-        if (event->type == YAML_SCALAR_EVENT)
-            g_string_append_printf(items, "%s%s", items->len ? "," : "", (char *)event->data.scalar.value);
+            return true;
     }
-    error_set(error, EXIT_BAD_INPUT, "a value must be a word, a number or a list of them");
-    return NULL;
+    return fail_input(error, "a value must be a word, a number or a list of them");
 }
 
 static bool read_entry(GHashTable *values, char **command, yaml_parser_t *parser, yaml_event_t *event, const char *base,
                        GError **error) {
+    static const Option command_key = {.name = "command", .kind = OPTION_TEXT};
     g_autofree char *key = g_strdup((char *)event->data.scalar.value);
-    bool is_command = g_str_equal(key, "command");
-    const Option *option = is_command ? NULL : option_find(key, error);
-    if (!is_command && !option)
+    bool is_command = g_str_equal(key, command_key.name);
+    const Option *option = is_command ? &command_key : option_find(key, error);
+    if (!option)
         return false;
     if (is_command ? *command != NULL : g_hash_table_contains(values, option))
         return fail_input(error, "%s is given twice", key);
-    g_autofree char *value = read_value(parser, event, error);
-    if (!value)
+    g_autoptr(GString) value = g_string_new(NULL);
+    if (!read_value(value, parser, event, option, base, error))
         return false;
     if (is_command) {
-        *command = g_steal_pointer(&value);
+        *command = g_strdup(value->str);
         return true;
     }
-    g_hash_table_insert(values, (void *)option, paths_resolve(option, value, base));
+    g_hash_table_insert(values, (void *)option, g_strdup(value->str));
     g_auto(Options) trial = {0};
-    return option_set(&trial, option, value, error);
+    return option_set(&trial, option, value->str, error);
 }
 
 static bool read_mapping(GHashTable *values, char **command, yaml_parser_t *parser, yaml_event_t *event,
@@ -68,6 +83,8 @@ static bool read_mapping(GHashTable *values, char **command, yaml_parser_t *pars
             return false;
         if (event->type == outline[step])
             step++;
+        else if (event->type == YAML_DOCUMENT_START_EVENT)
+            return fail_input(error, "a second YAML document starts here; give each job a file of its own");
         else if (outline[step] != YAML_MAPPING_END_EVENT || event->type != YAML_SCALAR_EVENT)
             return fail_input(error, "a job file is one list of `option: value` lines");
         else if (!read_entry(values, command, parser, event, base, error))

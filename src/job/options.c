@@ -3,6 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/log.h"
+#include "base/words.h"
+
 enum { COUNT_MAX = 1 << 24, THREADS_MAX = 1024 };
 
 const CommandInfo command_table[COMMAND_COUNT] = {
@@ -73,13 +76,14 @@ const Option option_table[] = {
      .help = "yarn:F, linear:F or none, instead of the model's own"},
     {OPTION("allow-long", SWITCH, allow_long, RUNS | FOR_GENERATE, NULL, NULL),
      .help = "go past the model's trained length"},
-    {OPTION("text", CORPUS, text, TEXT, "TEXT", "builtin"), .rivalry = SOURCES,
-     .help = "the text that is scored: a file, builtin, or wikitext-2:train|valid|test"},
+    {OPTION("text", CORPUS, text, TEXT, "TEXT", "builtin"), .rivalry = SOURCES, .is_list = true,
+     .help = "the text that is scored: a file of plain text or JSON Lines, builtin, or wikitext-2:train|valid|test. "
+             "Several are each reported by themselves too"},
     {OPTION("tokens", PATH, tokens, RUNS | FOR_GENERATE, "FILE", NULL), .rivalry = SOURCES,
      .help = "whitespace-separated token ids, instead of --text"},
     {OPTION("spans", COUNT, spans, WINDOWS, "N", "4"), .rivalry = WINDOWS,
-     .help = "windows that are scored, from the start of the text"},
-    {OPTION("span-ends", TEXT, span_ends, EVALUATE, "E,E", NULL), .rivalry = WINDOWS,
+     .help = "windows that are scored, from the start of each text"},
+    {OPTION("span-ends", TEXT, span_ends, EVALUATE, "E,E", NULL), .is_list = true, .rivalry = WINDOWS,
      .help = "or: a window for each E, made of the last of the text's first E tokens; contexts may overlap"},
     {OPTION("context", COUNT, context, WINDOWS, "N", "1024"),
      .help = "tokens of a window before the scored ones; for weights, 256"},
@@ -87,7 +91,7 @@ const Option option_table[] = {
      .help = "tokens scored in a window (default: context - 1, at most 4096)"},
     {OPTION("smoke", SWITCH, smoke, EVALUATE, NULL, NULL),
      .help = "a quick trial: the first span, 4096 + 512 tokens, and a check of chunked against one-shot logits"},
-    {OPTION("arms", ARMS, arms, ARMS, "A,B", "ref,q8_g32_rot,q4_g32_rot"),
+    {OPTION("arms", ARMS, arms, ARMS, "A,B", "ref,q8_g32_rot,q4_g32_rot"), .is_list = true,
      .help = "FORMAT, KFORMAT/VFORMAT, ENGINE:TYPE[/TYPE] or plan:DIR, with optional +sinksN and +recentN; "
              "docs/formats.md has the formats"},
     {OPTION("plugin", PATH, plugin, FORMATS | FOR_GENERATE, "FILE.so", NULL), PRICED,
@@ -115,7 +119,7 @@ const Option option_table[] = {
      .help = "also pick settings for which the engine must be built with a flag"},
     {OPTION("head-scales", SWITCH, head_scales, EXPORT, NULL, NULL),
      .help = "give vllm an fp8 scale for each head instead of each layer; that needs FlashAttention 3 or later"},
-    {OPTION("formats", TEXT, formats, CHOICES, "A,B", "fit"), PRICED,
+    {OPTION("formats", TEXT, formats, CHOICES, "A,B", "fit"), .is_list = true, PRICED,
      .help = "what a plan may choose from: formats, or the families fit, fit_post and mm. For weights, the "
              "formats that are compared with F32 (default: F16,Q8_0,Q4_K_M,Q4_0,int4_g32)"},
     {OPTION("sinks", AMOUNT, sinks, CALIBRATE, "N", "4"), PRICED, .help = "first tokens that stay in 16 bits"},
@@ -123,8 +127,9 @@ const Option option_table[] = {
      .help = "last positions that each query reads in 16 bits"},
     {OPTION("sensitivity", CHOICE, sensitivity, CALIBRATE, "gradient|exact|mse", "gradient"),
      .help = "how cells are priced: by one backward pass, by a forward pass for each, or by squared error"},
-    {OPTION("fit-text", CORPUS, fit_text, SCORES | FOR_GENERATE, "TEXT", NULL),
-     .help = "the text of the sweep, or of dictionaries and fp8 scales (default: a part of --text that is not scored)"},
+    {OPTION("fit-text", CORPUS, fit_text, SCORES | FOR_GENERATE, "TEXT", NULL), .is_list = true,
+     .help =
+         "the texts of the sweep, or of dictionaries and fp8 scales (default: a part of --text that is not scored)"},
     {OPTION("fit-length", COUNT, fit_length, EVALUATE | FOR_GENERATE, "N", "8192"),
      .help = "tokens that those are fitted on, within the text's and the model's length"},
     {OPTION("fit-spans", COUNT, fit_spans, CALIBRATE, "N", "4"), .rivalry = SAMPLES, .help = "windows of the sweep"},
@@ -132,10 +137,11 @@ const Option option_table[] = {
      .help = "the share of them that is generated recall text; 0 also leaves it out of the verification"},
     {OPTION("save-samples", SWITCH, save_samples, CALIBRATE, NULL, NULL), PRICED,
      .help = "store each cell's sampled vectors and gradients in results.h5"},
-    {OPTION("layers", TEXT, layers, LAYERS, "A,B-C", NULL), .methods = "exact",
+    {OPTION("layers", TEXT, layers, LAYERS, "A,B-C", NULL), .is_list = true, .methods = "exact",
      .help = "the layers of an exact sweep; the others keep their prices by gradient. For extract, the layers "
              "that are stored (default: all)"},
-    {OPTION("heads", TEXT, heads, EXTRACT, "A,B-C", NULL), .help = "the query heads that are stored (default: all)"},
+    {OPTION("heads", TEXT, heads, EXTRACT, "A,B-C", NULL), .is_list = true,
+     .help = "the query heads that are stored (default: all)"},
     {OPTION("npz", SWITCH, npz, EXTRACT, NULL, NULL),
      .help = "also write the matrices and tokens as numpy's npz files"},
     {OPTION("rows", COUNT, rows, CALIBRATE, "N", NULL), .methods = "mse", .rivalry = SAMPLES,
@@ -165,7 +171,7 @@ const Option option_table[] = {
      .help = "CPU threads of each rank (default: its share of the cores)"},
     {OPTION("rank-memory", BYTES, rank_memory, RUNS | FOR_GENERATE, "SIZE", NULL), .unsaved = true,
      .help = "of the device, for each rank to keep weights and activations in (default: its share of what is free)"},
-    {OPTION("scratch", PATH, scratch, SCORES, "DIR", NULL), .unsaved = true,
+    {OPTION("scratch", PATH, scratch, CALIBRATE, "DIR", NULL), PRICED, .unsaved = true,
      .help = "where a backward pass keeps layer inputs if its activations do not fit (default: host memory)"},
     {OPTION("save-every", NUMBER, save_every, RUNS, "SECONDS", "120"), .unsaved = true,
      .help = "how often long tasks save themselves between layers, for a stopped job to resume from"},
@@ -183,36 +189,17 @@ G_STATIC_ASSERT(G_N_ELEMENTS(option_table) <= 64);
 
 #define FIELD(type, options, option) G_STRUCT_MEMBER(type, options, (option)->offset)
 
-static int edit_distance(const char *a, const char *b) {
-    int length = (int)strlen(b);
-    g_autofree int *row = g_new(int, length + 1);
-    for (int j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *a; a++)
-        for (int j = 1, diagonal = row[0]++; j <= length; j++) {
-            int best = MIN(MIN(row[j], row[j - 1]) + 1, diagonal + (*a != b[j - 1]));
-            diagonal = row[j];
-            row[j] = best;
-        }
-    return row[length];
-}
-
 const Option *option_find(const char *name, GError **error) {
-    enum { NEAR = 2 };
     g_autofree char *dashed = g_strdelimit(g_strdup(name), "_", '-');
-    const char *nearest = NULL;
-    int least = NEAR + 1;
-    for (const Option *option = option_table; option->name; option++) {
-        int distance = edit_distance(dashed, option->name);
-        if (distance == 0)
+    for (const Option *option = option_table; option->name; option++)
+        if (g_str_equal(dashed, option->name))
             return option;
-        nearest = distance < least ? option->name : nearest;
-        least = MIN(least, distance);
-    }
-    if (nearest)
-        error_set(error, EXIT_BAD_INPUT, "unknown option \"%s\"; did you mean \"%s\"?", name, nearest);
-    else
-        error_set(error, EXIT_BAD_INPUT, "unknown option \"%s\"; `kvcal-mpi --help` lists them", name);
+    Guess guess = guess_new(dashed);
+    guess_consider(&guess, "command");
+    for (const Option *option = option_table; option->name; option++)
+        guess_consider(&guess, option->name);
+    g_autofree char *hint = guess_hint(&guess);
+    error_set(error, EXIT_BAD_INPUT, "unknown option \"%s\"%s; `kvcal-mpi --help` lists them", name, hint);
     return NULL;
 }
 
@@ -255,6 +242,23 @@ static bool is_among(const char *value, const char *words) {
     return g_strv_contains((const char *const *)choices, value);
 }
 
+static bool refuse_choice(const Option *option, const char *value, GError **error) {
+    g_auto(GStrv) choices = g_strsplit(option->placeholder, "|", -1);
+    Guess guess = guess_new(value);
+    for (char **choice = choices; *choice; choice++)
+        guess_consider(&guess, *choice);
+    g_autofree char *hint = guess_hint(&guess), *wanted = g_strconcat(option->placeholder, hint, NULL);
+    return refuse(option, value, wanted, error);
+}
+
+// With the other words that YAML has for both.
+static bool set_switch(Options *options, const Option *option, const char *value, GError **error) {
+    g_autofree char *word = g_ascii_strdown(value, -1);
+    FIELD(bool, options, option) = is_among(word, "true|yes|on");
+    return FIELD(bool, options, option) || is_among(word, "false|no|off") ||
+           refuse(option, value, "true or false", error);
+}
+
 bool option_suits_method(const Option *option, const Options *options) {
     return !option->methods || options->command != CALIBRATE || is_among(options->sensitivity, option->methods);
 }
@@ -265,9 +269,7 @@ bool option_set(Options *options, const Option *option, const char *value, GErro
     options->numbers_set |= option_bit(option);
     switch (option->kind) {
     case OPTION_SWITCH:
-        FIELD(bool, options, option) = g_ascii_strcasecmp(value, "true") == 0;
-        return FIELD(bool, options, option) || g_ascii_strcasecmp(value, "false") == 0 ||
-               refuse(option, value, "true or false", error);
+        return set_switch(options, option, value, error);
     case OPTION_COUNT:
     case OPTION_AMOUNT:
         return set_count(options, option, value, error);
@@ -276,7 +278,7 @@ bool option_set(Options *options, const Option *option, const char *value, GErro
         return set_number(options, option, value, error);
     default:
         if (option->kind == OPTION_CHOICE && !is_among(value, option->placeholder))
-            return refuse(option, value, option->placeholder, error);
+            return refuse_choice(option, value, error);
         g_free(FIELD(char *, options, option));
         FIELD(char *, options, option) = g_strdup(value);
         return true;
@@ -309,8 +311,14 @@ char *option_get(const Options *options, const Option *option) {
     }
 }
 
-void options_clear(Options *options) {
+void options_note_unused(const Options *options, const char *name, const char *reason) {
+    const Option *option = option_find(name, NULL);
+    g_autofree char *value = option_get(options, option);
+    if (value && g_strcmp0(value, option->fallback) != 0)
+        log_say("--%s has no effect, as %s.", name, reason);
+}
 
+void options_clear(Options *options) {
     for (const Option *option = option_table; option->name; option++)
         if (option->kind >= OPTION_TEXT)
             g_clear_pointer(&FIELD(char *, options, option), g_free);

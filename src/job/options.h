@@ -50,6 +50,8 @@ typedef struct {
     double rank_memory, save_every;
     bool force, quiet, help, version;
     bool command_given;
+    bool seeks_safe;      // --engine has no budget, so `max_kl` follows from --safe-kl
+    uint64_t repeated;    // a bit for each flag whose earlier value a later one replaced
     uint64_t numbers_set; // a bit for each row of the table
 } Options;
 
@@ -75,6 +77,7 @@ typedef struct {
     const char *placeholder, *fallback, *help;
     const char *methods; // the values of --sensitivity that use it, if not all
     int rivalry;         // options that share a number other than 0 stand in for each other
+    bool is_list;        // its items have commas between them
     bool unsaved;        // it cannot change a result
 } Option;
 
@@ -101,6 +104,9 @@ char *option_get(const Options *options, const Option *option);
 static inline bool options_use(const Options *options, const char *method) {
     return options->command == CALIBRATE && g_strcmp0(options->sensitivity, method) == 0;
 }
+
+// Says so if the option has another value than its default.
+void options_note_unused(const Options *options, const char *name, const char *reason);
 
 void options_clear(Options *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)

@@ -1,5 +1,7 @@
 #include "model/weight_format.h"
 
+#include "base/words.h"
+
 const WeightFormat weight_formats[] = {
     {"F32", WEIGHT_F32, false, 0},        {"F16", WEIGHT_F16, false, 1},
     {"BF16", WEIGHT_BF16, false, 32},     {"Q8_0", WEIGHT_Q8_0, false, 7},
@@ -10,12 +12,16 @@ const WeightFormat weight_formats[] = {
 
 static const WeightFormat *find_format(const char *name, GError **error) {
     g_autoptr(GString) known = g_string_new(NULL);
+    Guess guess = guess_new(name);
     for (const WeightFormat *format = weight_formats; format->name; format++) {
         if (g_ascii_strcasecmp(name, format->name) == 0)
             return format;
+        guess_consider(&guess, format->name);
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", format->name);
     }
-    error_set(error, EXIT_BAD_INPUT, "--formats has \"%s\", but the formats of weights are %s", name, known->str);
+    g_autofree char *hint = guess_hint(&guess);
+    error_set(error, EXIT_BAD_INPUT, "--formats has \"%s\"%s, but the formats of weights are %s", name, hint,
+              known->str);
     return NULL;
 }
 
