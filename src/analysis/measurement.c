@@ -2,7 +2,8 @@
 
 Measurements measurements_new(const GPtrArray *arms, const Samples *windows, int64_t scored) {
     Measurements all = {windows, samples_count(windows), window_of(windows, 0, scored).context,
-                        scored,  (int)arms->len,         g_new(Measurement, arms->len)};
+                        scored,  (int)arms->len,         g_new(Measurement, arms->len),
+                        NULL};
     for (int i = 0; i < all.count; i++)
         all.arms[i] = (Measurement){.arm = arms->pdata[i],
                                     .predicted_kl = NAN,
@@ -18,6 +19,11 @@ void measurement_fill(Measurement *arm, const Measurements *all, const TokenScor
     arm->figures = figures_of(scores, all->spans * all->scored);
     arm->precision = precision;
     arm->is_filled = true;
+}
+
+Figures measurement_of_text(const Measurements *all, const Measurement *arm, int text) {
+    int64_t tokens = spans_of_a_text(all) * all->scored;
+    return figures_of(arm->scores + text * tokens, tokens);
 }
 
 double measurement_kl_between(const Measurements *all, const Measurement *arm, int64_t first, int64_t end) {

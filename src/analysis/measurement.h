@@ -23,6 +23,7 @@ typedef struct {
     int64_t spans, context, scored;
     int count;
     Measurement *arms;
+    GStrv texts; // borrowed, or NULL: the titles of several texts, each with an equal run of the spans
 } Measurements;
 
 // `windows` is not empty, and the last `scored` predictions of each count.
@@ -42,6 +43,12 @@ static inline Window window_of(const Samples *windows, int64_t index, int64_t sc
     Batch one = samples_batch(windows, index, 1);
     return (Window){batch_sample(one, 0), batch_length(one, 0) - 1 - scored, scored};
 }
+
+static inline int64_t spans_of_a_text(const Measurements *all) {
+    return all->texts ? all->spans / g_strv_length(all->texts) : all->spans;
+}
+
+Figures measurement_of_text(const Measurements *all, const Measurement *arm, int text);
 
 // The mean KL of scored positions `first` to `end - 1`, over all spans.
 double measurement_kl_between(const Measurements *all, const Measurement *arm, int64_t first, int64_t end);

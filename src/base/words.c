@@ -21,7 +21,17 @@ void words_append(GString *list, const char *item) {
     g_string_append_printf(list, "%s%s", list->len ? "," : "", escaped->str);
 }
 
-// Letters added, dropped, changed or swapped with a neighbour, whatever their case.
+// In lower case, and without what parts it.
+static char *letters_of(char *letters, const char *word) {
+    char *end = letters;
+    for (; *word; word++)
+        if (!strchr("_-. ", *word))
+            *end++ = g_ascii_tolower(*word);
+    *end = '\0';
+    return letters;
+}
+
+// Letters added, dropped, changed or swapped with a neighbour.
 static int edit_distance(const char *a, const char *b) {
     int rows = (int)strlen(a), cols = (int)strlen(b), edits[WORD_BYTES][WORD_BYTES];
     for (int i = 0; i <= rows; i++)
@@ -29,7 +39,7 @@ static int edit_distance(const char *a, const char *b) {
             edits[i][j] = i + j;
             if (i == 0 || j == 0)
                 continue;
-            int changed = edits[i - 1][j - 1] + (g_ascii_tolower(a[i - 1]) != g_ascii_tolower(b[j - 1]));
+            int changed = edits[i - 1][j - 1] + (a[i - 1] != b[j - 1]);
             edits[i][j] = MIN(MIN(edits[i - 1][j], edits[i][j - 1]) + 1, changed);
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
                 edits[i][j] = MIN(edits[i][j], edits[i - 2][j - 2] + 1);
@@ -45,7 +55,8 @@ Guess guess_new(const char *typed) {
 void guess_consider(Guess *guess, const char *known) {
     if (MAX(strlen(guess->typed), strlen(known)) >= WORD_BYTES || g_str_equal(known, guess->nearest))
         return;
-    int distance = edit_distance(guess->typed, known);
+    int distance =
+        edit_distance(letters_of((char[WORD_BYTES]){0}, guess->typed), letters_of((char[WORD_BYTES]){0}, known));
     if (distance <= guess->distance)
         g_strlcpy(guess->nearest, distance < guess->distance ? known : "", WORD_BYTES);
     guess->distance = MIN(guess->distance, distance);

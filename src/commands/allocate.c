@@ -5,6 +5,7 @@
 #include "commands/budget_options.h"
 #include "commands/commands.h"
 #include "commands/delivery.h"
+#include "commands/held_out.h"
 #include "output/arm_results.h"
 #include "output/engine_results.h"
 #include "output/plan_results.h"
@@ -36,8 +37,9 @@ static bool solve(Results *results, ResultFolder *folder, const Options *options
     results_add_plan(results, plan, &sweep);
     results_add_engines(results, &sweep, budget, plan, options->safe_kl);
     json_object_update_new(results->summary,
-                           json_pack("{sO* sO*}", "checkpoint", json_object_get(summary, "checkpoint"), "fp8_scales",
-                                     json_object_get(summary, "fp8_scales")));
+                           json_pack("{sO* sO* sO*}", "checkpoint", json_object_get(summary, "checkpoint"),
+                                     "fp8_scales", json_object_get(summary, "fp8_scales"), FIT_MARKS,
+                                     json_object_get(summary, FIT_MARKS)));
     const char *model = json_member_text(summary, "model", "");
     delivery_describe(
         results, options, started,

@@ -1,6 +1,7 @@
 #include "commands/budget_options.h"
 #include "commands/choices.h"
 #include "commands/commands.h"
+#include "commands/held_out.h"
 #include "commands/sweeps.h"
 #include "commands/tuning.h"
 #include "commands/verify.h"
@@ -133,6 +134,7 @@ static bool verify_plan(const Calibration *calibration, const GPtrArray *arms, R
             continue;
         if (!verify_arms(&measured, run, set, arms, sweep_is_priced(sweep) ? sweep : NULL, error))
             return false;
+        measured.texts = set == SET_RECALL ? NULL : run->texts;
         if (set == SET_RECALL)
             results_add_recall(results, &measured);
         else
@@ -174,6 +176,7 @@ static bool calibrate(void *context, Run *run, Results *results, GError **error)
     if (sweep_is_priced(sweep)) {
         results_add_engines(results, sweep, calibration->budget, plan, run->options->safe_kl);
         results_add_fp8_scales(results, sweep);
+        held_out_add_marks(results, run);
         g_autofree char *checkpoint = run->inputs.model.commit ? g_strdup(run->options->model)
                                                                : g_canonicalize_filename(run->options->model, NULL);
         json_object_set_new(results->summary, "checkpoint", json_string(checkpoint));

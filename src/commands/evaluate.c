@@ -3,6 +3,7 @@
 #include "cluster/cluster.h"
 #include "commands/commands.h"
 #include "commands/dictionaries.h"
+#include "commands/held_out.h"
 #include "commands/precision.h"
 #include "commands/reuse.h"
 #include "commands/verify.h"
@@ -25,7 +26,11 @@ static bool read_arms(G_GNUC_UNUSED void *context, Run *run, Results *results, G
         }
         run->fits |= arm_needs_scales(arm);
     }
-    return arms != NULL;
+    if (arms && !run->fits) {
+        options_note_unused(run->options, "fit-text", "no arm has scales to fit");
+        options_note_unused(run->options, "fit-length", "no arm has scales to fit");
+    }
+    return arms && (!cluster_leads() || held_out_check_plans(run, error));
 }
 
 // On the first scored rows of the first span. The context is cut short, since one shot takes more memory.
@@ -55,6 +60,7 @@ static bool check_chunking(const Run *run, Results *results, GError **error) {
 static bool evaluate(G_GNUC_UNUSED void *context, Run *run, Results *results, GError **error) {
     g_auto(Measurements) measurements =
         measurements_new(run->arms, &run->inputs.sets[SET_SCORED], run->options->scored);
+    measurements.texts = run->texts;
     if ((run->options->smoke && !cluster_agree(!cluster_leads() || check_chunking(run, results, error), error)) ||
         !dictionaries_fit(run->arms, run, results, error) || !reuse_rows(&measurements, run, results, error) ||
         !verify_missing(&measurements, run, SET_SCORED, NULL, error))

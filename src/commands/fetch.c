@@ -2,11 +2,10 @@
 
 #include "commands/commands.h"
 #include "commands/inputs.h"
-#include "text/corpus.h"
 
-static bool fetch_text(const char *source, GError **error) {
-    g_autoptr(GString) text = source ? corpus_read(source, error) : NULL;
-    return text || !source;
+static bool fetch_text(const char *list, GError **error) {
+    g_autoptr(GPtrArray) texts = sources_read(list, error);
+    return texts != NULL;
 }
 
 bool command_fetch(Options *options, GError **error) {

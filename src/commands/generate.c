@@ -51,9 +51,9 @@ static bool read_arm(Generation *generation, GError **error) {
 static bool read_prompt(Generation *generation, GError **error) {
     const Options *options = generation->run.options;
     const ModelConfig *config = &generation->run.inputs.config;
-    generation->tokens = options->tokens ? corpus_read_ids(options->tokens, error)
-                                         : tokenizer_encode(generation->tokenizer, options->prompt,
-                                                            strlen(options->prompt), true, error);
+    generation->tokens = options->tokens
+                             ? corpus_read_ids(options->tokens, error)
+                             : text_encode(generation->tokenizer, options->prompt, strlen(options->prompt), error);
     if (!generation->tokens)
         return false;
     // The template's end would close the text that is to go on.
@@ -72,17 +72,17 @@ static bool read_prompt(Generation *generation, GError **error) {
 // The memory plan and the probe of the precision read a window. A short prompt goes on with the fit text for them.
 static bool cut_samples(Generation *generation, GError **error) {
     Run *run = &generation->run;
-    const char *name = run->options->fit_text ? run->options->fit_text : "builtin";
-    g_auto(Source) fit = {.name = name, .text = corpus_read(name, error)};
-    if (!fit.text || !source_encode(&fit, generation->tokenizer, error))
+    int64_t fit_length = splits_fit_length(run->options, &run->inputs.config);
+    g_autoptr(GPtrArray) texts = sources_read(run->options->fit_text ? run->options->fit_text : "builtin", error);
+    g_autoptr(GArray) ids =
+        texts ? sources_join_starts(texts, generation->tokenizer, MAX(fit_length, PROBE_TOKENS), error) : NULL;
+    if (!ids)
         return false;
-    int64_t fit_length = MIN(fit.ids->len, splits_fit_length(run->options, &run->inputs.config));
     if (run->fits)
-        samples_add_windows(&run->inputs.sets[SET_FIT], (const int32_t *)fit.ids->data, 1, fit_length, -1);
+        samples_add_windows(&run->inputs.sets[SET_FIT], (const int32_t *)ids->data, 1, MIN(ids->len, fit_length), -1);
     int64_t length = MAX(generation->prompt_length, MIN(PROBE_TOKENS, run->inputs.config.rotary.longest)) + 1;
-    g_array_prepend_vals(fit.ids, generation->tokens->data, generation->prompt_length);
-    samples_add_windows(&run->inputs.sets[SET_SCORED], (const int32_t *)fit.ids->data, 1, MIN(length, fit.ids->len),
-                        -1);
+    g_array_prepend_vals(ids, generation->tokens->data, generation->prompt_length);
+    samples_add_windows(&run->inputs.sets[SET_SCORED], (const int32_t *)ids->data, 1, MIN(length, ids->len), -1);
     run->options->scored = 1;
     for (Samples *set = run->inputs.sets; set < run->inputs.sets + SET_COUNT; set++)
         if (!inputs_check_vocabulary(set->tokens, &run->inputs.config, error))

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "model/luna.h"
-#include "text/corpus.h"
 
 Inputs inputs_new(void) {
     Inputs inputs = {0};
@@ -102,19 +101,13 @@ bool inputs_open_needed_tokenizer(Tokenizer **tokenizer, Options *options, GErro
 }
 
 bool inputs_read(Inputs *inputs, Options *options, GError **error) {
-    g_auto(Source) source = {.name = options->tokens ? options->tokens : options->text},
-                   fit = {.name = options->fit_text};
-    if (options->tokens)
-        source.ids = corpus_read_ids(source.name, error);
-    else
-        source.text = corpus_read(source.name, error);
-    if (!source.ids && !source.text)
-        return false;
-    fit.text = fit.name ? corpus_read(fit.name, error) : NULL;
-    bool ready = (!fit.name || fit.text) && inputs_fetch(&inputs->model, &options->model, HUB_CONFIG, error) &&
+    g_autoptr(GPtrArray) texts =
+        options->tokens ? sources_read_ids(options->tokens, error) : sources_read(options->text, error);
+    g_autoptr(GPtrArray) fit = texts ? sources_read(options->fit_text, error) : NULL;
+    bool ready = fit && inputs_fetch(&inputs->model, &options->model, HUB_CONFIG, error) &&
                  inputs_read_config(inputs, options, error) &&
                  inputs_open_needed_tokenizer(&inputs->tokenizer, options, error) &&
-                 splits_cut(inputs->sets, &source, &fit, inputs->tokenizer, &inputs->config, options, error);
+                 splits_cut(inputs->sets, texts, fit, inputs->tokenizer, &inputs->config, options, error);
     if (ready && options->command == EXTRACT) {
         const GArray *ids = inputs->sets[SET_SCORED].tokens;
         if (inputs->tokenizer)

@@ -8,7 +8,11 @@
 #include "commands/precision.h"
 
 Run run_new(Options *options) {
-    return (Run){.options = options, .started = clock_seconds(), .inputs = inputs_new(), .memory_plans = json_object()};
+    return (Run){.options = options,
+                 .started = clock_seconds(),
+                 .inputs = inputs_new(),
+                 .texts = sources_titles(options->text),
+                 .memory_plans = json_object()};
 }
 
 void run_clear(Run *run) {
@@ -16,6 +20,7 @@ void run_clear(Run *run) {
     binding_clear(&run->binding);
     model_close(run->model);
     inputs_clear(&run->inputs);
+    g_strfreev(run->texts);
     folder_clear(&run->folder);
     g_free(run->model_stamp);
     g_clear_pointer(&run->arms, g_ptr_array_unref);

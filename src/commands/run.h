@@ -10,6 +10,7 @@ typedef struct {
     Options *options;
     double started;
     Inputs inputs;
+    GStrv texts; // the titles of the scored texts, if there are several
     Model *model;
     ResultFolder folder;
     Binding binding;

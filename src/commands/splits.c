@@ -6,28 +6,16 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "text/corpus.h"
+#include "text/overlap.h"
 #include "text/recall.h"
 
 typedef struct {
     Samples *sets;
     const Tokenizer *tokenizer;
     const Options *options;
-    int64_t length, counts[SET_COUNT]; // of a window; and each set's windows
+    const GPtrArray *texts, *fit;      // of Source
+    int64_t length, counts[SET_COUNT]; // of a window; and each set's windows, which for the first two are of each text
 } Cutter;
-
-void source_clear(Source *source) {
-    if (source->text)
-        g_string_free(source->text, TRUE);
-    g_clear_pointer(&source->ids, g_array_unref);
-}
-
-bool source_encode(Source *source, const Tokenizer *tokenizer, GError **error) {
-    if (!source->ids)
-        source->ids = tokenizer_encode(tokenizer, source->text->str, source->text->len, true, error);
-    if (!source->ids)
-        g_prefix_error(error, "%s: ", source->name);
-    return source->ids != NULL;
-}
 
 static bool add_span_end(GArray *ends, const char *word, const Options *options, GError **error) {
     gint64 end, length = window_length(options->context, options->scored);
@@ -75,9 +63,12 @@ static void count_windows(Cutter *cutter) {
     }
 }
 
-// Without the tokens that the template puts after the text.
 static int64_t usable_tokens(const Cutter *cutter, const Source *source) {
-    return (int64_t)source->ids->len - (source->text ? tokenizer_suffix_length(cutter->tokenizer) : 0);
+    return source_length(source, cutter->tokenizer);
+}
+
+static const int32_t *ids_at(const Source *source, int64_t first) {
+    return (const int32_t *)source->ids->data + first;
 }
 
 static bool encode_enough(const Cutter *cutter, Source *source, int64_t scored, int64_t fitted, GError **error) {
@@ -97,16 +88,33 @@ static bool encode_enough(const Cutter *cutter, Source *source, int64_t scored, 
                                                                            : "fit-spans or --context");
 }
 
-static void add_window(const Cutter *cutter, Set set, const Source *source, int64_t first, int64_t length) {
-    samples_add_windows(&cutter->sets[set], (const int32_t *)source->ids->data + first, 1, length,
-                        cutter->tokenizer ? tokenizer_bos(cutter->tokenizer) : -1);
+static void add_window(const Cutter *cutter, Set set, const int32_t *ids, int64_t length) {
+    samples_add_windows(&cutter->sets[set], ids, 1, length, cutter->tokenizer ? tokenizer_bos(cutter->tokenizer) : -1);
 }
 
-// Gives the token after them.
-static int64_t add_windows(const Cutter *cutter, Set set, const Source *source, int64_t first, int64_t length) {
-    for (int64_t window = 0; window < cutter->counts[set]; window++)
-        add_window(cutter, set, source, first + window * length, length);
-    return first + cutter->counts[set] * length;
+// From the start of each text. Gives the token after them.
+static int64_t add_scored_windows(const Cutter *cutter, Set set, int64_t length) {
+    for (guint i = 0; i < cutter->texts->len; i++)
+        for (int64_t window = 0; window < cutter->counts[set]; window++)
+            add_window(cutter, set, ids_at(cutter->texts->pdata[i], window * length), length);
+    return cutter->counts[set] * length;
+}
+
+// A copy would count twice in the figures of all texts, and narrow their intervals.
+static bool check_texts_differ(const Cutter *cutter, GError **error) {
+    int64_t count = cutter->counts[SET_SCORED];
+    for (guint i = 0; i + 1 < cutter->texts->len; i++) {
+        g_auto(Samples) own = samples_new();
+        const Samples *scored = &cutter->sets[SET_SCORED];
+        samples_add_windows(&own, batch_sample(samples_batch(scored, i * count, 1), 0), count, cutter->length, -1);
+        g_autoptr(GHashTable) runs = overlap_runs(&own);
+        for (guint j = i + 1; j < cutter->texts->len; j++)
+            if (overlap_is_copy(runs, batch_sample(samples_batch(scored, j * count, 1), 0), count * cutter->length))
+                return fail_input(error,
+                                  "--text has %s and %s, whose scored windows are mostly the same; leave one out",
+                                  ((Source *)cutter->texts->pdata[i])->name, ((Source *)cutter->texts->pdata[j])->name);
+    }
+    return true;
 }
 
 // The first line that holds none of the first `tokens`.
@@ -121,23 +129,12 @@ static const char *line_after(const Cutter *cutter, const Source *source, size_t
     return rest;
 }
 
-// From token `first` of the source on.
-static bool add_fit_samples(const Cutter *cutter, const Source *source, int64_t first, GError **error) {
-    if (!cutter->options->rows) {
-        add_windows(cutter, SET_TUNING, source, add_windows(cutter, SET_FIT, source, first, cutter->length),
-                    cutter->length);
-        return true;
-    }
-    if (!source->text)
-        return fail_input(error, "--rows takes lines of text, which --tokens does not have; add --fit-text");
-    const char *text = first ? line_after(cutter, source, first) : source->text->str;
-    if (samples_add_rows(&cutter->sets[SET_FIT], cutter->tokenizer, text, cutter->options->rows, error))
-        return true;
-    g_prefix_error(error, "%s%s: ", source->name, first ? ", after its scored windows" : "");
-    return false;
-}
-
-static bool fail_not_held_out(const char *name, GError **error) {
+static bool fail_not_held_out(const Cutter *cutter, const char *name, GError **error) {
+    if (!cutter->fit->len)
+        return fail_input(error,
+                          "too little text in %s: what follows the scored windows repeats them, so they would not be "
+                          "held out; give more, or another --fit-text",
+                          name);
     return fail_input(
         error,
         "part of --fit-text %s is also in the scored windows, which would then not be held out; give another "
@@ -145,11 +142,43 @@ static bool fail_not_held_out(const char *name, GError **error) {
         name);
 }
 
-static bool check_held_out(const Cutter *cutter, const char *name, GError **error) {
-    const Samples *sets = cutter->sets;
-    const Samples *scored = &sets[sets[SET_LONG].tokens->len > sets[SET_SCORED].tokens->len ? SET_LONG : SET_SCORED];
-    return (!samples_overlap(&sets[SET_FIT], scored) && !samples_overlap(&sets[SET_TUNING], scored)) ||
-           fail_not_held_out(name, error);
+static bool add_fit_rows(const Cutter *cutter, const GPtrArray *sources, int64_t first, GHashTable *scored,
+                         GError **error) {
+    for (guint i = 0; i < MIN(sources->len, (guint)cutter->options->rows); i++) {
+        const Source *source = sources->pdata[i];
+        if (!source->text)
+            return fail_input(error, "--rows takes lines of text, which --tokens does not have; add --fit-text");
+        if (!samples_add_rows(&cutter->sets[SET_FIT], cutter->tokenizer,
+                              first ? line_after(cutter, source, first) : source->text->str,
+                              source_share(cutter->options->rows, i, sources->len), error)) {
+            g_prefix_error(error, "%s%s: ", source->name, first ? ", after its scored windows" : "");
+            return false;
+        }
+        if (overlap_in_samples(scored, &cutter->sets[SET_FIT]))
+            return fail_not_held_out(cutter, source->name, error);
+    }
+    return true;
+}
+
+// The sources take turns, each from its token `first` on. In the scored texts themselves, a window that repeats scored
+// ones is passed over.
+static bool add_fit_windows(const Cutter *cutter, const GPtrArray *sources, int64_t first, GHashTable *scored,
+                            GError **error) {
+    int64_t length = cutter->length, wanted = cutter->counts[SET_FIT] + cutter->counts[SET_TUNING];
+    g_autofree int64_t *passed = g_new0(int64_t, sources->len);
+    for (int64_t window = 0; window < wanted;) {
+        guint turn = window % sources->len;
+        const Source *source = sources->pdata[turn];
+        int64_t start = first + passed[turn]++ * length;
+        if (start + length > usable_tokens(cutter, source))
+            return fail_not_held_out(cutter, source->name, error);
+        if (!overlap_shares_passage(scored, ids_at(source, start), length))
+            add_window(cutter, window++ < cutter->counts[SET_FIT] ? SET_FIT : SET_TUNING, ids_at(source, start),
+                       length);
+        else if (cutter->fit->len)
+            return fail_not_held_out(cutter, source->name, error);
+    }
+    return true;
 }
 
 static bool add_recall(const Cutter *cutter, GError **error) {
@@ -162,8 +191,7 @@ static bool add_recall(const Cutter *cutter, GError **error) {
     return true;
 }
 
-static bool add_spans(Cutter *cutter, Source *source, const GArray *ends, GError **error) {
-    cutter->counts[SET_SCORED] = ends->len;
+static bool add_spans(const Cutter *cutter, Source *source, const GArray *ends, GError **error) {
     if (!encode_enough(cutter, source, cutter->options->spans * cutter->length, 0, error))
         return false;
     for (guint i = 0; i < ends->len; i++) {
@@ -172,13 +200,16 @@ static bool add_spans(Cutter *cutter, Source *source, const GArray *ends, GError
             return fail_input(error,
                               "--span-ends has %" G_GINT64_FORMAT ", but %s has only %" G_GINT64_FORMAT " tokens", end,
                               source->name, usable_tokens(cutter, source));
-        add_window(cutter, SET_SCORED, source, end - cutter->length, cutter->length);
+        add_window(cutter, SET_SCORED, ids_at(source, end - cutter->length), cutter->length);
     }
     return true;
 }
 
-// The first stretch of `wanted` tokens that no window touches; or, if there is none, the longest.
-static void add_unscored(const Cutter *cutter, const Source *source, const GArray *ends, int64_t wanted) {
+// The first stretch of `wanted` tokens that no window touches; or, if there is none, the longest. Its pieces that
+// repeat scored windows are left out.
+static void append_unscored(GArray *ids, const Cutter *cutter, const Source *source, const GArray *ends, int64_t wanted,
+                            GHashTable *scored) {
+    enum { PIECE = 256 };
     int64_t best_first = 0, best_length = 0;
     for (guint i = 0; i <= ends->len; i++) {
         int64_t first = i ? g_array_index(ends, int64_t, i - 1) : 0;
@@ -189,35 +220,38 @@ static void add_unscored(const Cutter *cutter, const Source *source, const GArra
         best_first = length > best_length || (length == best_length && first < best_first) ? first : best_first;
         best_length = MAX(length, best_length);
     }
-    if (best_length > 0)
-        add_window(cutter, SET_FIT, source, best_first, best_length);
+    for (int64_t first = best_first, end = best_first + best_length; first < end; first += PIECE)
+        if (!overlap_shares_passage(scored, ids_at(source, first), MIN(PIECE, end - first)))
+            g_array_append_vals(ids, ids_at(source, first), MIN(PIECE, end - first));
 }
 
-// The stretch is compared in pieces, as a small share of it can be a large share of what is scored.
-static bool add_fit_stretch(const Cutter *cutter, Source *fit, int64_t wanted, GError **error) {
-    enum { PIECE = 256 };
-    if (!encode_enough(cutter, fit, 0, 0, error))
-        return false;
-    int64_t length = MIN(wanted, usable_tokens(cutter, fit));
-    if (length > 0)
-        add_window(cutter, SET_FIT, fit, 0, length);
-    g_auto(Samples) pieces = samples_new();
-    samples_add_windows(&pieces, (const int32_t *)fit->ids->data, length / PIECE, PIECE, -1);
-    const Samples *scored = &cutter->sets[SET_SCORED];
-    return samples_overlap(&pieces, scored) || samples_overlap(scored, &cutter->sets[SET_FIT])
-               ? fail_not_held_out(fit->name, error)
-               : check_held_out(cutter, fit->name, error);
+// Both ways, as a small share of either can be a large share of the other.
+static bool check_stretch_held_out(const Cutter *cutter, GHashTable *scored, GError **error) {
+    g_autoptr(GHashTable) fitted = overlap_runs(&cutter->sets[SET_FIT]);
+    return (!overlap_in_samples(scored, &cutter->sets[SET_FIT]) &&
+            !overlap_in_samples(fitted, &cutter->sets[SET_SCORED])) ||
+           fail_not_held_out(cutter, cutter->options->fit_text, error);
 }
 
 // The fit stretch is cut whatever the arms are, so that the tokens' hash does not depend on them.
-static bool cut_for_evaluate(Cutter *cutter, Source *scored, Source *fit, int64_t fit_length, GError **error) {
+static bool cut_for_evaluate(Cutter *cutter, int64_t fit_length, GError **error) {
+    const GPtrArray *texts = cutter->texts;
     g_autoptr(GArray) ends = splits_span_ends(cutter->options, error);
-    if (!ends || !add_spans(cutter, scored, ends, error))
+    if (!ends)
         return false;
-    if (fit->text)
-        return add_fit_stretch(cutter, fit, fit_length, error);
-    add_unscored(cutter, scored, ends, fit_length);
-    return true;
+    cutter->counts[SET_SCORED] = ends->len;
+    for (guint i = 0; i < texts->len; i++)
+        if (!add_spans(cutter, texts->pdata[i], ends, error))
+            return false;
+    g_autoptr(GArray) ids = sources_join_starts(cutter->fit, cutter->tokenizer, fit_length, error);
+    if (!ids || !check_texts_differ(cutter, error))
+        return false;
+    g_autoptr(GHashTable) scored = overlap_runs(&cutter->sets[SET_SCORED]);
+    for (guint i = 0; !cutter->fit->len && i < texts->len; i++)
+        append_unscored(ids, cutter, texts->pdata[i], ends, source_share(fit_length, i, texts->len), scored);
+    if (ids->len)
+        add_window(cutter, SET_FIT, (const int32_t *)ids->data, ids->len);
+    return !cutter->fit->len || check_stretch_held_out(cutter, scored, error);
 }
 
 // As a tokenizer truncates: what its template puts after the text stays. Ids are taken as they are.
@@ -238,28 +272,43 @@ static bool cut_for_extract(const Cutter *cutter, Source *source, GError **error
     return true;
 }
 
-bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,
+// The tokens of fit windows that one of so many sources gives.
+static int64_t fitted_tokens(const Cutter *cutter, guint index, guint count) {
+    return source_share(cutter->counts[SET_FIT] + cutter->counts[SET_TUNING], index, count) * cutter->length;
+}
+
+static bool cut_for_calibrate(Cutter *cutter, GError **error) {
+    const Options *options = cutter->options;
+    const GPtrArray *texts = cutter->texts, *fit = cutter->fit;
+    count_windows(cutter);
+    int64_t *counts = cutter->counts, long_spans = counts[SET_LONG] * options->spans;
+    int64_t least_scored = MAX(counts[SET_SCORED] * cutter->length, counts[SET_LONG] * options->length);
+    for (guint i = 0; i < texts->len; i++) {
+        int64_t fitted = fit->len ? 0 : fitted_tokens(cutter, i, texts->len);
+        if (!encode_enough(cutter, texts->pdata[i], least_scored, fitted, error))
+            return false;
+        if (long_spans)
+            long_spans = MIN(long_spans, (usable_tokens(cutter, texts->pdata[i]) - fitted) / options->length);
+    }
+    for (guint i = 0; !options->rows && i < fit->len; i++)
+        if (!encode_enough(cutter, fit->pdata[i], 0, fitted_tokens(cutter, i, fit->len), error))
+            return false;
+    counts[SET_LONG] = long_spans;
+    int64_t end = add_scored_windows(cutter, SET_SCORED, cutter->length);
+    int64_t long_end = add_scored_windows(cutter, SET_LONG, options->length);
+    g_autoptr(GHashTable) scored = overlap_runs(&cutter->sets[long_end > end ? SET_LONG : SET_SCORED]);
+    return check_texts_differ(cutter, error) &&
+           (options->rows ? add_fit_rows : add_fit_windows)(cutter, fit->len ? fit : texts,
+                                                            fit->len ? 0 : MAX(end, long_end), scored, error) &&
+           add_recall(cutter, error);
+}
+
+bool splits_cut(Samples sets[SET_COUNT], const GPtrArray *texts, const GPtrArray *fit, const Tokenizer *tokenizer,
                 const ModelConfig *config, const Options *options, GError **error) {
-    Cutter cutter = {sets, tokenizer, options, window_length(options->context, options->scored), {0}};
+    Cutter cutter = {sets, tokenizer, options, texts, fit, window_length(options->context, options->scored), {0}};
     if (options->command == EXTRACT)
-        return cut_for_extract(&cutter, scored, error);
-    if (options->command == WEIGHTS)
-        return cut_for_evaluate(&cutter, scored, fit, 0, error);
-    if (options->command == EVALUATE)
-        return cut_for_evaluate(&cutter, scored, fit, splits_fit_length(options, config), error);
-    count_windows(&cutter);
-    int64_t *counts = cutter.counts, fitted = (counts[SET_FIT] + counts[SET_TUNING]) * cutter.length;
-    int64_t least_scored = MAX(counts[SET_SCORED] * cutter.length, counts[SET_LONG] * options->length);
-    if (!encode_enough(&cutter, scored, least_scored, fit->text ? 0 : fitted, error))
-        return false;
-    if (counts[SET_LONG])
-        counts[SET_LONG] =
-            MIN(options->spans, (usable_tokens(&cutter, scored) - (fit->text ? 0 : fitted)) / options->length);
-    int64_t end = add_windows(&cutter, SET_SCORED, scored, 0, cutter.length);
-    int64_t long_end = add_windows(&cutter, SET_LONG, scored, 0, options->length);
-    if (!fit->text)
-        return add_fit_samples(&cutter, scored, MAX(end, long_end), error) && add_recall(&cutter, error);
-    return (options->rows || encode_enough(&cutter, fit, 0, fitted, error)) &&
-           add_fit_samples(&cutter, fit, 0, error) && check_held_out(&cutter, fit->name, error) &&
-           add_recall(&cutter, error);
+        return cut_for_extract(&cutter, texts->pdata[0], error);
+    if (options->command == CALIBRATE)
+        return cut_for_calibrate(&cutter, error);
+    return cut_for_evaluate(&cutter, options->command == WEIGHTS ? 0 : splits_fit_length(options, config), error);
 }

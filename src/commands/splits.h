@@ -4,9 +4,10 @@
 #include "job/options.h"
 #include "model/config.h"
 #include "text/samples.h"
+#include "text/sources.h"
 
 typedef enum {
-    SET_SCORED, // what is reported: windows of --text,
+    SET_SCORED, // what is reported: windows of --text, as many of each text,
     SET_LONG,   // the same text in spans of --length,
     SET_RECALL, // and fresh recall text
     SET_FIT,    // what the sweep sees: windows or rows of the fit text (for evaluate, one stretch or none),
@@ -16,24 +17,11 @@ typedef enum {
     SET_COUNT,
 } Set;
 
-// A text, or ids alone.
-typedef struct {
-    const char *name;
-    GString *text;
-    GArray *ids;
-} Source;
-
-void source_clear(Source *source);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
-
-// With the tokenizer's template, so with BOS where it adds one.
-bool source_encode(Source *source, const Tokenizer *tokenizer, GError **error);
-
-// Of int64_t: the index of the token after each scored window.
+// Of int64_t: the index of the token after each scored window of a text.
 GArray *splits_span_ends(const Options *options, GError **error);
 
-// `fit` has no text if the job has no --fit-text. `tokenizer` may be NULL if neither has text.
-bool splits_cut(Samples sets[SET_COUNT], Source *scored, Source *fit, const Tokenizer *tokenizer,
+// Both are of Source, and `fit` is empty without --fit-text. `tokenizer` may be NULL if none has text.
+bool splits_cut(Samples sets[SET_COUNT], const GPtrArray *texts, const GPtrArray *fit, const Tokenizer *tokenizer,
                 const ModelConfig *config, const Options *options, GError **error);
 
 // The tokens that evaluate fits on, if the text has them.

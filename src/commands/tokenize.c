@@ -2,16 +2,16 @@
 
 #include "commands/commands.h"
 #include "commands/inputs.h"
-#include "text/corpus.h"
 
 bool command_tokenize(Options *options, GError **error) {
     if (!options->text)
         return fail_input(error, "tokenize needs --text; this job has ids already");
-    g_auto(Source) source = {.name = options->text, .text = corpus_read(options->text, error)};
-    g_autoptr(Tokenizer) tokenizer = source.text ? inputs_open_tokenizer(options, error) : NULL;
-    if (!tokenizer || !source_encode(&source, tokenizer, error))
+    g_autoptr(GPtrArray) texts = sources_read(options->text, error);
+    g_autoptr(Tokenizer) tokenizer = texts ? inputs_open_tokenizer(options, error) : NULL;
+    if (!tokenizer || !source_encode(texts->pdata[0], tokenizer, error))
         return false;
-    for (guint i = 0; i < source.ids->len; i++)
-        printf("%d\n", g_array_index(source.ids, int32_t, i));
+    const GArray *ids = ((Source *)texts->pdata[0])->ids;
+    for (guint i = 0; i < ids->len; i++)
+        printf("%d\n", g_array_index(ids, int32_t, i));
     return true;
 }

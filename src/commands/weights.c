@@ -216,6 +216,7 @@ static void add_results(Results *results, const Comparison *comparison, char *fi
         g_ptr_array_add(arms, arm_uniform(comparison->trials[i].format->name, config, (Format){.kind = FORMAT_EXACT},
                                           (Format){.kind = FORMAT_EXACT}));
     g_auto(Measurements) all = measurements_new(arms, &run->inputs.sets[SET_SCORED], options->scored);
+    all.texts = run->texts;
     g_autofree TaskCost *costs = g_new0(TaskCost, all.spans);
     for (int i = 0; i < all.count; i++) {
         Findings *found = (Findings *)(findings + i * stride);

@@ -204,6 +204,10 @@ static bool check_together(const Options *options, GError **error) {
     if (options->seed && options->command == EVALUATE)
         return fail_input(error,
                           "--seed has no effect on evaluate, which draws nothing; other tokens need --span-ends");
+    g_auto(GStrv) texts = words_split(options->text ? options->text : "");
+    if (g_strv_length(texts) > 1 && (options->command == EXTRACT || options->command == TOKENIZE))
+        return fail_input(error, "%s reads one --text, not %u", command_table[options->command].name,
+                          g_strv_length(texts));
     if (options->any_kernels && !options->engine)
         return fail_input(error, "--any-kernels needs --engine");
     if (options->length && options->length < 3 && options->command != SIZE)

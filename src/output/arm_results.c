@@ -32,6 +32,29 @@ void json_set_figures(json_t *object, Figures figures, NumberType precision) {
     json_object_set_new(object, "precision", json_string(type_name(precision)));
 }
 
+static void add_text_figures(Results *results, const char *group, const Measurements *all) {
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (char **text = all->texts; *text; text++)
+        g_ptr_array_add(names, *text);
+    g_autofree char *names_path = g_strconcat(group, "/texts/names", NULL),
+                    *spans_path = g_strconcat(group, "/scores/texts", NULL);
+    results_add_texts(results, names_path, "text", names);
+    int32_t *numbers = results_add_numbers(results, spans_path, ELEMENT_I32, "index", DIMENSIONS({"span", all->spans}));
+    for (int64_t span = 0; span < all->spans; span++)
+        numbers[span] = (int32_t)(span / spans_of_a_text(all));
+    int count = all->count * (int)names->len;
+    g_autofree Figures *figures = g_new(Figures, count);
+    for (int i = 0; i < count; i++)
+        figures[i] = measurement_of_text(all, &all->arms[i / names->len], i % (int)names->len);
+    FOR_COLUMNS(figure_columns) {
+        g_autofree char *path = g_strconcat(group, "/texts/", column->name, NULL);
+        double *values = results_add_numbers(results, path, ELEMENT_F64, column->units,
+                                             DIMENSIONS({"arm", all->count}, {"text", names->len}));
+        for (int i = 0; i < count; i++)
+            values[i] = G_STRUCT_MEMBER(double, &figures[i], column->offset);
+    }
+}
+
 void results_add_scores(Results *results, const char *group, const Measurements *all) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (int i = 0; i < all->count; i++)
@@ -58,6 +81,8 @@ void results_add_scores(Results *results, const char *group, const Measurements 
             for (int64_t token = 0; token < all->spans * all->scored; token++)
                 *values++ = G_STRUCT_MEMBER(float, &all->arms[i].scores[token], column->offset);
     }
+    if (all->texts)
+        add_text_figures(results, group, all);
 }
 
 json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length) {
@@ -88,6 +113,16 @@ static json_t *kl_by_position(const Measurements *all, const Measurement *arm) {
     return bins;
 }
 
+static json_t *figures_by_text(const Measurements *all, const Measurement *arm) {
+    json_t *texts = json_array();
+    for (int text = 0; all->texts[text]; text++) {
+        json_t *entry = json_pack("{ss sI}", "text", all->texts[text], "spans", (json_int_t)spans_of_a_text(all));
+        json_set_figures(entry, measurement_of_text(all, arm, text), arm->precision);
+        json_array_append_new(texts, entry);
+    }
+    return texts;
+}
+
 void json_set_measurement(json_t *entry, const Measurements *all, const Measurement *arm) {
     json_set_figures(entry, arm->figures, arm->precision);
     if (!isnan(arm->predicted_kl))
@@ -96,6 +131,8 @@ void json_set_measurement(json_t *entry, const Measurements *all, const Measurem
                            json_pack("{sI sI sI so}", "length", (json_int_t)window_length(all->context, all->scored),
                                      "spans", (json_int_t)all->spans, "scored", (json_int_t)all->scored,
                                      "kl_by_position", kl_by_position(all, arm)));
+    if (all->texts)
+        json_object_set_new(entry, "texts", figures_by_text(all, arm));
 }
 
 void results_add_measurements(Results *results, const char *group, const Measurements *all, int64_t served_length) {

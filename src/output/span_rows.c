@@ -12,11 +12,13 @@ void results_add_span_rows(Results *results, const Measurements *all, const GArr
     json_int_t context = all->context, scored = all->scored;
     GString *lines = g_string_new(NULL);
     for (int64_t span = 0; span < all->spans; span++) {
-        stored_ends[span] = (int32_t)g_array_index(ends, int64_t, span);
+        stored_ends[span] = (int32_t)g_array_index(ends, int64_t, span % spans_of_a_text(all));
         for (const Measurement *arm = all->arms; arm < all->arms + all->count; arm++) {
             g_autoptr(json_t) row =
                 json_pack("{si sI sI ss sf}", "span", stored_ends[span], "ctx", context, "scored", scored, "arm",
                           arm->arm->name, "bits", arm_bits(arm->arm, window_length(context, scored)));
+            if (all->texts)
+                json_object_set_new(row, "text", json_string(all->texts[span / spans_of_a_text(all)]));
             json_set_figures(row, figures_of(arm->scores + span * scored, scored), arm->precision);
             json_object_set_new(row, "wall_s", json_real(arm->costs[span].seconds));
             json_object_set_new(row, "peak_gib", json_real(ldexp(arm->costs[span].peak_bytes, -GIB_BITS)));

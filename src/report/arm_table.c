@@ -20,6 +20,8 @@ static const Figure figures[] = {
 // A trained model stays far below this, even a small one on hard text.
 static const double ODD_PERPLEXITY = 200;
 
+enum { ALL_TEXTS = -1 };
+
 // Consecutive arms of one length. If they were measured, the first is `ref`.
 typedef struct {
     const json_t *summary, *arms;
@@ -43,13 +45,6 @@ static const char *name_of(Group group, size_t i) {
     return json_member_text(arm_of(group, i), "arm", "");
 }
 
-static bool group_has(Group group, const char *key) {
-    for (size_t i = group.first; i < group.end; i++)
-        if (json_object_get(arm_of(group, i), key))
-            return true;
-    return false;
-}
-
 int window_length_of(const json_t *summary) {
     return json_member_count(json_array_get(json_object_get(summary, "arms"), 0), "length");
 }
@@ -61,21 +56,47 @@ char *arm_provenance(const json_t *summary, const json_t *arm) {
                            json_member_count(arm, "length"), json_member_count(arm, "scored"));
 }
 
-static void add_figures(Page *page, Group group) {
+// The arm's own entry for ALL_TEXTS, else that of one text.
+static const json_t *figures_in(Group group, size_t i, int text) {
+    return text == ALL_TEXTS ? arm_of(group, i) : json_array_get(json_object_get(arm_of(group, i), "texts"), text);
+}
+
+static bool group_has(Group group, int text, const char *key) {
+    for (size_t i = group.first; i < group.end; i++)
+        if (json_object_get(figures_in(group, i, text), key))
+            return true;
+    return false;
+}
+
+static void add_figures(Page *page, Group group, int text) {
     const Figure *end = figures + G_N_ELEMENTS(figures);
     Table *table = table_new();
     table_column(table, COLUMN_NAME, 0, "arm");
     for (const Figure *figure = figures; figure < end; figure++)
-        if (group_has(group, figure->key))
+        if (group_has(group, text, figure->key))
             table_column(table, COLUMN_NUMBER, figure->width, "%s", figure->title);
     for (size_t i = group.first; i < group.end; i++) {
         table_row(table, g_str_equal(name_of(group, i), "plan"));
         table_cell(table, "%s", name_of(group, i));
         for (const Figure *figure = figures; figure < end; figure++)
-            if (group_has(group, figure->key))
-                table_figure(table, arm_of(group, i), figure);
+            if (group_has(group, text, figure->key))
+                table_figure(table, figures_in(group, i, text), figure);
     }
     page_table(page, table);
+}
+
+static void add_texts(Page *page, Group group) {
+    for (int text = 0; figures_in(group, group.first, text); text++) {
+        const json_t *first = figures_in(group, group.first, text);
+        int spans = json_member_count(first, "spans");
+        page_introduce(page, "%s by itself, in %d span%s of %d tokens.", json_member_text(first, "text", ""), spans,
+                       spans == 1 ? "" : "s", json_member_count(arm_of(group, group.first), "length"));
+        add_figures(page, group, text);
+    }
+}
+
+void page_texts(Page *page, const json_t *summary) {
+    add_texts(page, group_from(summary, 0));
 }
 
 static void add_positions(Page *page, Group group) {
@@ -105,9 +126,10 @@ static void add_group(Page *page, Group group) {
         page_introduce(page,
                        "KL in nats at %d tokens, predicted and not measured; `evaluate --arms plan:DIR` measures it.",
                        json_member_count(first, "length"));
-    add_figures(page, group);
+    add_figures(page, group, ALL_TEXTS);
     if (group.end - group.first > 1 && !page_is_html(page)) // which plots them
         add_positions(page, group);
+    add_texts(page, group);
 }
 
 // Each arm against the one with the next lower KL.

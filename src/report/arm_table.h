@@ -7,6 +7,9 @@
 // A table for each length, then sizes and notes.
 void page_arms(Page *page, const json_t *summary);
 
+// A table for each of several texts, which page_arms has too.
+void page_texts(Page *page, const json_t *summary);
+
 // The plan's size and KL, beside its rivals'.
 void page_plan_answer(Page *page, const json_t *summary);
 

@@ -61,6 +61,7 @@ void report_print(const json_t *summary) {
         page_parameters(page, summary);
         page_side_by_side(page, summary);
         page_weight_formats(page, summary);
+        page_texts(page, summary);
         page_weight_advice(page, summary);
     } else if (has(summary, "projection_only")) {
         page_packing(page, summary);
@@ -113,6 +114,7 @@ GString *report_html(const Results *results, const char *job, const Tokenizer *t
         page_parameters(page, summary);
         page_weight_advice(page, summary);
         page_weight_formats(page, summary);
+        page_texts(page, summary);
         page_intervals(page, summary);
         page_side_by_side(page, summary);
     } else if (has(summary, "projection_only")) {

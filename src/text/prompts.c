@@ -1,6 +1,7 @@
 #include "text/prompts.h"
 
 #include "text/corpus.h"
+#include "text/sources.h"
 
 static const char *const builtin_prompts[] = {
     "Tell me about yourself.",
@@ -35,17 +36,10 @@ bool english_check_passes(const EnglishCheck *check, const char *continuation) {
 }
 
 static bool add_lines(GStrvBuilder *prompts, const char *path, GError **error) {
-    g_autoptr(GString) text = corpus_read(path, error);
-    if (!text)
-        return false;
-    g_auto(GStrv) lines = g_strsplit(text->str, "\n", -1);
-    bool found = false;
-    for (char **line = lines; *line; line++)
-        if ((*line)[strspn(*line, " \t")]) {
-            g_strv_builder_add(prompts, *line);
-            found = true;
-        }
-    return found || fail_input(error, "%s has no prompts; write one a line", path);
+    g_autoptr(GPtrArray) records = corpus_read_records(path, error);
+    for (guint i = 0; records && i < records->len; i++)
+        g_strv_builder_add(prompts, records->pdata[i]);
+    return records && (records->len || fail_input(error, "%s has no prompts; write one a line", path));
 }
 
 GStrv prompts_read(const char *path, GError **error) {
@@ -61,7 +55,7 @@ GStrv prompts_read(const char *path, GError **error) {
 
 bool prompts_encode(Samples *samples, GStrv prompts, const Tokenizer *tokenizer, GError **error) {
     for (char **prompt = prompts; *prompt; prompt++) {
-        g_autoptr(GArray) ids = tokenizer_encode(tokenizer, *prompt, strlen(*prompt), true, error);
+        g_autoptr(GArray) ids = text_encode(tokenizer, *prompt, strlen(*prompt), error);
         if (!ids)
             return false;
         int64_t length = (int64_t)ids->len - tokenizer_suffix_length(tokenizer);

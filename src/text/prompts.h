@@ -14,7 +14,7 @@ extern const EnglishCheck english_checks[CHECK_COUNT];
 // Whether the first sentence of the continuation has one of the answers.
 bool english_check_passes(const EnglishCheck *check, const char *continuation);
 
-// The lines of a file that are not blank, or the built-in prompts if `path` is NULL; then the checks' prompts.
+// A file's records, or the built-in prompts if `path` is NULL; then the checks' prompts.
 GStrv prompts_read(const char *path, GError **error);
 
 // Each with what the tokenizer puts before a text, and without what it puts after.

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-enum { ROW_CHARACTERS = 200, ROW_TOKENS_MIN = 32, ROW_TOKENS_MAX = 512, SHARED_RUN = 32 };
+#include "text/sources.h"
+
+enum { ROW_CHARACTERS = 200, ROW_TOKENS_MIN = 32, ROW_TOKENS_MAX = 512 };
 
 Samples samples_new(void) {
     Samples samples = {g_array_new(FALSE, FALSE, sizeof(int32_t)), g_array_new(FALSE, TRUE, sizeof(int64_t))};
@@ -49,7 +51,7 @@ bool samples_add_rows(Samples *samples, const Tokenizer *tokenizer, const char *
         if (count_characters(line, end) <= ROW_CHARACTERS)
             continue;
         found++;
-        g_autoptr(GArray) ids = tokenizer_encode(tokenizer, line, end - line, true, error);
+        g_autoptr(GArray) ids = text_encode(tokenizer, line, end - line, error);
         if (!ids)
             return false;
         if (ids->len > ROW_TOKENS_MAX)
@@ -64,30 +66,4 @@ bool samples_add_rows(Samples *samples, const Tokenizer *tokenizer, const char *
                           count, ROW_CHARACTERS, found);
     return samples_count(samples) > 0 ||
            fail_input(error, "too little text: each of the rows has fewer than the %d tokens needed", ROW_TOKENS_MIN);
-}
-
-static guint hash_run(const void *run) {
-    guint hash = 0;
-    for (int i = 0; i < SHARED_RUN; i++)
-        hash = hash * 1000003u + (guint)((const int32_t *)run)[i];
-    return hash;
-}
-
-static gboolean runs_equal(const void *a, const void *b) {
-    return memcmp(a, b, SHARED_RUN * sizeof(int32_t)) == 0;
-}
-
-bool samples_overlap(const Samples *samples, const Samples *others) {
-    g_autoptr(GHashTable) runs = g_hash_table_new(hash_run, runs_equal);
-    for (guint first = 0; first + SHARED_RUN <= others->tokens->len; first++)
-        g_hash_table_add(runs, &g_array_index(others->tokens, int32_t, first));
-    Batch all = samples_batch(samples, 0, samples_count(samples));
-    for (int64_t sample = 0; sample < all.count; sample++) {
-        int64_t starts = batch_length(all, sample) - SHARED_RUN + 1, shared = 0;
-        for (int64_t first = 0; first < starts; first++)
-            shared += g_hash_table_contains(runs, batch_sample(all, sample) + first);
-        if (shared > 0 && 2 * shared > starts)
-            return true;
-    }
-    return false;
 }

@@ -40,6 +40,3 @@ void samples_add_windows(Samples *samples, const int32_t *ids, int64_t count, in
 
 // Takes the first `count` lines longer than 200 characters, and adds those of at least 32 tokens, cut to 512.
 bool samples_add_rows(Samples *samples, const Tokenizer *tokenizer, const char *text, int64_t count, GError **error);
-
-// Whether more than half of some sample is also in `others`, in runs of 32 tokens.
-bool samples_overlap(const Samples *samples, const Samples *others);
