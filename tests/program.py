@@ -11,6 +11,11 @@ import h5py
 import numpy as np
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--mca", "pml", "ob1", "--mca", "btl", "^tcp"]
+# tests/gpu-check names the plug-in when it runs the tests that are marked any_gpu.
+REAL_GPU = os.environ.get("KVCAL_TEST_PLUGIN") and {
+    "KVCAL_CUDA_PLUGIN": os.environ["KVCAL_TEST_PLUGIN"],
+    "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0"),
+}
 SMALL = ["--context", 48, "--scored", 40, "--spans", 3]
 SMALL_WINDOW = 89
 SMALL_MSE = ["--sensitivity", "mse", *SMALL]
@@ -89,6 +94,7 @@ class Program:
     def __init__(self, build, folder):
         self.build, self.folder, self.numbers = build, folder, count()
         self.emulated_gpu = {"KVCAL_CUDA_PLUGIN": str(build / "libkvcal-cuda-emulated.so")}
+        self.gpu = REAL_GPU or self.emulated_gpu
 
     def invocation(self, arguments, ranks=None, env=None, name="kvcal-mpi", prefix=()):
         launcher = [*MPIRUN, "-np", ranks] if ranks else []

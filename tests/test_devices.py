@@ -47,10 +47,11 @@ def assert_promise(result, exact):
 
 
 @pytest.mark.parametrize(("precision", "floor"), [("f32", 0), ("f16", 2e-5), ("bf16", 1e-3)])
-def test_whole_job_on_the_emulated_gpu(kvcal, llama, precision, floor):
+@pytest.mark.any_gpu
+def test_whole_job_on_a_gpu(kvcal, llama, precision, floor):
     job = ["--model", llama, *SMALL_MSE, "--fit-spans", 2]
     plain = kvcal.job(*job, env={"KVCAL_CPU_PATH": "plain"})
-    gpu = kvcal.job(*job, "--device", "cuda", "--precision", precision, env=kvcal.emulated_gpu)
+    gpu = kvcal.job(*job, "--device", "cuda", "--precision", precision, env=kvcal.gpu)
     assert gpu.json("summary")["floor_kl"] <= floor
     assert gpu.datasets["sweep/mse"] == pytest.approx(plain.datasets["sweep/mse"], rel=0.05 if floor else 1e-3)
     for name, arm in gpu.arms.items():
@@ -59,10 +60,11 @@ def test_whole_job_on_the_emulated_gpu(kvcal, llama, precision, floor):
 
 @pytest.mark.parametrize("device", ["cuda", pytest.param("cpu", marks=needs_x86)])
 @pytest.mark.release_only
+@pytest.mark.any_gpu
 def test_default_calibration_in_16_bits_agrees_with_f32(kvcal, llama, device):
     job = ["--model", llama, *SMALL_PLAN, "--fit-spans", 3, "--spans", 2]
     exact = kvcal.job(*job, "--precision", "f32")
-    fast = kvcal.job(*job, "--device", device, **({"env": kvcal.emulated_gpu} if device == "cuda" else AVX512))
+    fast = kvcal.job(*job, "--device", device, **({"env": kvcal.gpu} if device == "cuda" else AVX512))
     assert fast.json("summary")["precision"] == {"cuda": "f16", "cpu": "bf16"}[device]
     for name in list(exact.arms)[1:]:
         assert fast.arms[name]["predicted_kl"] == pytest.approx(exact.arms[name]["predicted_kl"], rel=0.2), name
@@ -96,13 +98,14 @@ def test_auto_leaves_bf16_for_a_model_that_it_distorts(kvcal, tmp_path):
     assert_promise(result, kvcal.job(*job, "--precision", "f32"))
 
 
+@pytest.mark.any_gpu
 def test_auto_leaves_f16_for_a_model_that_overflows_it(kvcal, tmp_path):
     def enlarge_mlp(model):
         model.model.layers[1].mlp.up_proj.weight *= 2**16
         model.model.layers[1].mlp.down_proj.weight /= 2**16
 
     job = ["evaluate", "--model", tiny_models.save(tmp_path / "model", edit=enlarge_mlp), *SMALL, "--arms", "mm3"]
-    result = kvcal.job(*job, "--device", "cuda", env=kvcal.emulated_gpu)
+    result = kvcal.job(*job, "--device", "cuda", env=kvcal.gpu)
     assert result.json("summary")["precision"] == "bf16"
     assert_promise(result, kvcal.job(*job, "--precision", "f32"))
     line = kvcal.refusal(*job, "--precision", "f16", code=1)

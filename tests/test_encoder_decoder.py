@@ -94,10 +94,11 @@ def check_matrices(result, outputs):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.any_gpu
 def test_matrices_match_transformers(kvcal, tmp_path, name):
     folder = save(tmp_path / name, **MODELS[name])
     for length, device in [(300, "cpu"), (37, "cuda")]:
-        result = extract(kvcal, folder, some_ids(length), "--device", device, env=kvcal.emulated_gpu)
+        result = extract(kvcal, folder, some_ids(length), "--device", device, env=kvcal.gpu)
         check_matrices(result, expected(folder, some_ids(length)))
 
 
@@ -128,10 +129,11 @@ def test_npz_files_ranks_and_choices(kvcal, tmp_path):
 @pytest.mark.release_only
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize(("precision", "step"), [("bf16", 2**-8), ("f16", 2**-11)])
+@pytest.mark.any_gpu
 def test_narrow_operands_stay_within_their_rounding(kvcal, tmp_path, device, precision, step):
     folder = save(tmp_path / "model", **MODELS["switch-biased"] | {"num_experts": 1})  # no choice can flip
     flags = ["--precision", precision, "--device", device]
-    found = extract(kvcal, folder, some_ids(21), *flags, env=kvcal.emulated_gpu).datasets["cross/attention/weights"]
+    found = extract(kvcal, folder, some_ids(21), *flags, env=kvcal.gpu).datasets["cross/attention/weights"]
     truth = torch.cat(expected(folder, some_ids(21)).cross_attentions).numpy()
     assert np.linalg.norm(found - truth) < 8 * step * np.linalg.norm(truth)
 

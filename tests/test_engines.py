@@ -32,11 +32,12 @@ def prices(result, path="kl"):
 
 @pytest.mark.parametrize(("device", "context", "within"), [("cuda", 10, 0.05), ("cpu", 300, 0.15)], ids=str)
 @pytest.mark.release_only
+@pytest.mark.any_gpu
 def test_prices_match_autograd(kvcal, swept, device, context, within):
     """A short window's vectors are all priced, and a long one's are sampled."""
     job = ["--model", swept[0], "--context", context, "--spans", 1, "--fit-spans", 1, "--recall", 0, "--recent", 0]
     how = ["--formats", "mm4", "--bits", 9, "--save-samples", "--precision", "f32", "--device", device]
-    result = kvcal.job(*job, *how, env=kvcal.emulated_gpu)
+    result = kvcal.job(*job, *how, env=kvcal.gpu)
     ids = result.datasets["samples/tokens"][0].tolist()
     x, _, gradients = oracle_gradient.capture(oracle.load(swept[0]), ids, 0, context, 0)
     for name, found in prices(result).items():

@@ -46,13 +46,14 @@ def test_calibrate_and_evaluate(kvcal, tmp_path, name):
 
 @pytest.mark.parametrize("device", ["cuda", pytest.param("cpu", marks=needs_x86)])
 @pytest.mark.release_only
+@pytest.mark.any_gpu
 def test_16_bit_gradients_agree_with_f32(kvcal, tmp_path, device):
     # With every expert chosen, rounding flips no choice.
     job = ["--model", save(tmp_path, "qwen1.5-moe", num_experts=3, num_experts_per_tok=3), "--recall", 0]
     job += ["--context", 20, "--scored", 17, "--recent", 5, "--spans", 1, "--fit-spans", 1]
     job += ["--formats", "mm3", "--bits", 16, "--save-samples"]
     exact = kvcal.job(*job, "--precision", "f32").datasets
-    how, precision = ({"env": kvcal.emulated_gpu}, "f16") if device == "cuda" else (AVX512, "bf16")
+    how, precision = ({"env": kvcal.gpu}, "f16") if device == "cuda" else (AVX512, "bf16")
     fast = kvcal.job(*job, "--device", device, "--precision", precision, **how).datasets
     wanted, got = (stored["samples/gradients"] for stored in (exact, fast))
     order = [np.argsort(stored["samples/positions"], -1)[..., None] for stored in (exact, fast)]
@@ -110,13 +111,14 @@ def test_published_configs_spell_keys_differently(kvcal, tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.any_gpu
 def test_a_router_that_is_not_finite_is_named(kvcal, tmp_path, device):
     def spoil(model):
         model.model.layers[1].mlp.gate.weight[3, 0] = torch.nan
 
     job = ["evaluate", "--model", save(tmp_path, "mixtral", edit=spoil), "--context", 8, "--spans", 1]
     job += ["--arms", "ref", "--precision", "f32", "--device", device]
-    assert "layer 1" in kvcal.refusal(*job, code=1, env=kvcal.emulated_gpu)
+    assert "layer 1" in kvcal.refusal(*job, code=1, env=kvcal.gpu)
 
 
 DBRX_EXPERTS = EXPERT_MODELS["dbrx"]["ffn_config"]

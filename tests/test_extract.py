@@ -54,11 +54,12 @@ def assert_attention_matches(datasets, expected):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=() if name in SANITIZED else pytest.mark.release_only) for name in MODELS]
 )
+@pytest.mark.any_gpu
 def test_matrices_match_transformers(kvcal, tmp_path, name):
     folder = tiny_models.save(tmp_path / name, **MODELS[name])
     model = oracle.load(folder)
     for length, device in [(300, "cpu"), (40, "cuda")]:
-        datasets = extract(kvcal, folder, some_ids(length), "--device", device, env=kvcal.emulated_gpu).datasets
+        datasets = extract(kvcal, folder, some_ids(length), "--device", device, env=kvcal.gpu).datasets
         attention, routers = expected_matrices(model, some_ids(length))
         assert_attention_matches(datasets, attention)
         assert ("router/logits" in datasets) == (routers is not None)

@@ -67,7 +67,7 @@ def logits(kvcal, folder, ids, device="cpu", weights="native"):
     tokens = kvcal.folder / "ids.txt"
     tokens.write_text(" ".join(map(str, [*ids, 0])))
     command = [kvcal.build / "tool-logits", device, folder, tokens, weights]
-    raw = subprocess.run(command, env=os.environ | kvcal.emulated_gpu, check=True, stdout=subprocess.PIPE).stdout
+    raw = subprocess.run(command, env=os.environ | kvcal.gpu, check=True, stdout=subprocess.PIPE).stdout
     return torch.tensor(np.frombuffer(raw, np.float32).reshape(len(ids), -1))
 
 
@@ -82,6 +82,7 @@ def some_ids(count):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.any_gpu
 def test_logits_match_transformers(kvcal, tmp_path, name):
     folder = tiny_models.save(tmp_path / name, **MODELS[name])
     assert logits_kl(kvcal, folder, some_ids(700)).max() < 1e-6

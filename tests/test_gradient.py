@@ -49,11 +49,12 @@ def assert_gradients_match(result, folder, context, sinks, recent):
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.release_only
+@pytest.mark.any_gpu
 def test_gradients_match_autograd(kvcal, tmp_path, name):
     folder = tiny_models.save(tmp_path / name, **MODELS[name])
     job = ["--model", folder, *CAPTURE, "--sinks", 2, "--recent", 7]
     assert_gradients_match(kvcal.job(*job, "--context", 300, "--scored", 260), folder, 300, 2, 7)
-    on_gpu = kvcal.job(*job, "--context", 20, "--scored", 17, "--recall", 0, "--device", "cuda", env=kvcal.emulated_gpu)
+    on_gpu = kvcal.job(*job, "--context", 20, "--scored", 17, "--recall", 0, "--device", "cuda", env=kvcal.gpu)
     assert_gradients_match(on_gpu, folder, 20, 2, 7)
 
 

@@ -184,12 +184,13 @@ def test_scored_rows_that_start_inside_a_chunk(kvcal, lite):
 
 @pytest.mark.parametrize("device", ["cuda", pytest.param("cpu", marks=needs_x86)])
 @pytest.mark.release_only
+@pytest.mark.any_gpu
 def test_16_bit_operands_agree_with_f32(kvcal, tmp_path, device):
     settings = tiny_models.DEEPSEEK_LITE | EVERY_EXPERT | {"q_lora_rank": 72, "num_hidden_layers": 2}
     job = ["--model", tiny_models.save(tmp_path / "model", **settings), "--context", 20, "--scored", 17, "--recent", 5]
     job += ["--recall", 0, "--spans", 1, "--fit-spans", 1, "--formats", "mm3", "--bits", 16, "--save-samples"]
     exact = kvcal.job(*job, "--precision", "f32")
-    how, precision = ({"env": kvcal.emulated_gpu}, "f16") if device == "cuda" else (AVX512, "bf16")
+    how, precision = ({"env": kvcal.gpu}, "f16") if device == "cuda" else (AVX512, "bf16")
     fast = kvcal.job(*job, "--device", device, "--precision", precision, **how)
     wanted, got = (
         np.take_along_axis(stored["samples/gradients"], np.argsort(stored["samples/positions"], -1)[..., None], -2)

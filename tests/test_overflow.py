@@ -34,15 +34,17 @@ def after_the_first_window(model):
 @pytest.mark.parametrize(
     ("edit", "precision"), [(in_the_residual, "f16"), (inside_an_mlp, "bf16"), (after_the_first_window, "f32")]
 )
+@pytest.mark.any_gpu
 def test_evaluate(kvcal, tmp_path, edit, precision):
     folder = tiny_models.save(tmp_path / "model", **tiny_models.GEMMA, edit=edit)
     job = ["evaluate", "--model", folder, *SMALL, "--arms", "mm3"]
-    result = kvcal.job(*job, "--device", "cuda", env=kvcal.emulated_gpu)
+    result = kvcal.job(*job, "--device", "cuda", env=kvcal.gpu)
     assert result.arms["mm3"]["precision"] == precision
     assert_promise(result, kvcal.job(*job, "--precision", "f32"))
 
 
 @pytest.mark.parametrize("edit", [in_the_residual, inside_an_mlp, after_the_first_window])
+@pytest.mark.any_gpu
 def test_prices(kvcal, tmp_path, edit):
     folder = tiny_models.save(tmp_path / "model", **tiny_models.GEMMA, edit=edit)
     job = [
@@ -60,7 +62,7 @@ def test_prices(kvcal, tmp_path, edit):
         "--bits",
         6,
     ]
-    fast = kvcal.job(*job, "--device", "cuda", env=kvcal.emulated_gpu)
+    fast = kvcal.job(*job, "--device", "cuda", env=kvcal.gpu)
     exact = kvcal.job(*job, "--precision", "f32")
     prices = [result.datasets["sweep/kl"].sum((0, 1, 2)) for result in (fast, exact)]
     assert prices[0] == pytest.approx(prices[1], rel=0.1)

@@ -61,7 +61,7 @@ def run_tool(kvcal, name, device, model, ids, arms, *rest):
     tokens = kvcal.folder / "ids.txt"
     tokens.write_text(" ".join(map(str, ids)))
     command = [kvcal.build / f"tool-{name}", device, model, tokens, ",".join(arms), *map(str, rest)]
-    return subprocess.run(command, env=os.environ | kvcal.emulated_gpu, check=True, stdout=subprocess.PIPE).stdout
+    return subprocess.run(command, env=os.environ | kvcal.gpu, check=True, stdout=subprocess.PIPE).stdout
 
 
 def assert_unpacks_exactly(kvcal, device, model, arms, length):
@@ -87,6 +87,7 @@ def test_every_format_unpacks_to_the_simulated_values_from_the_reported_bytes(kv
     assert_unpacks_exactly(kvcal, "cpu", sliding, [arm + spared for arm in FORMATS + plans], 190)
 
 
+@pytest.mark.any_gpu
 def test_a_gpu_unpacks_them_too(kvcal, sliding):
     plan = write_plan(kvcal.folder / "plan", sliding, [*FITTED[2:7], "mxfp4_g64", "mm3"])
     assert_unpacks_exactly(kvcal, "cuda", sliding, [plan, "kivi3_rot/d5+sinks3"], 125)
@@ -112,6 +113,7 @@ ON_GPU = ("neox", "gemma3", *SANITIZED[1:])
     ],
 )
 @torch.no_grad()
+@pytest.mark.any_gpu
 def test_decoding_gives_the_logits_of_transformers(kvcal, tmp_path, name):
     model, ids = tiny_models.save(tmp_path / name, **MODELS[name]), some_ids(70)
     expected = oracle.load(model)(torch.tensor([ids])).logits[0].double().log_softmax(-1)

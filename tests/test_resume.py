@@ -69,10 +69,11 @@ def test_any_number_of_ranks_takes_over(kvcal, hybrid, job):
     assert_same_folder(run_in_steps(kvcal, job, step=4, ranks=(3, None, 2, None))[0], kvcal.job(*job))
 
 
+@pytest.mark.any_gpu
 def test_a_gpu_resumes(kvcal, llama):
     job = ["--model", llama, *TWO_WINDOWS, "--formats", "mm3,mm6", "--bits", 7, "--recall", 0, "--device", "cuda"]
-    result, _ = run_in_steps(kvcal, job, step=7, env=kvcal.emulated_gpu)
-    assert_same_folder(result, kvcal.job(*job, env=kvcal.emulated_gpu))
+    result, _ = run_in_steps(kvcal, job, step=7, env=kvcal.gpu)
+    assert_same_folder(result, kvcal.job(*job, env=kvcal.gpu))
 
 
 def test_an_encoder_decoder_resumes_in_either_half(kvcal, tmp_path):

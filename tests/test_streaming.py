@@ -106,15 +106,16 @@ def test_samples_that_the_cgroup_has_no_room_for_are_refused(kvcal, large, cgrou
 
 
 @pytest.mark.parametrize(("layers", "share", "kept"), [(6, 0.36, "(one"), (7, 1, "(4 of 7 layers, and one")])
+@pytest.mark.any_gpu
 def test_a_gpu_that_reads_ahead_gives_the_same_numbers(kvcal, tmp_path, layers, share, kept):
     """The emulator runs a stream's work as late as it may, so a slot that is filled too soon or used too soon shows."""
     shape = {"hidden_size": 32, "num_attention_heads": 1, "num_key_value_heads": 1, "num_local_experts": 16}
     model = tiny_models.save(tmp_path / "model", **tiny_models.MIXTRAL | shape, num_hidden_layers=layers)
     job = [*JOBS["calibrate"], "--model", model, "--device", "cuda", "--precision", "f32", "--formats", "mm4,mm6"]
-    roomy = kvcal.job(*job, env=kvcal.emulated_gpu)
+    roomy = kvcal.job(*job, env=kvcal.gpu)
     plan = roomy.json("summary")["memory_plans"]["f32"]
     memory = int(share * plan["weight_bytes"]) + plan["activation_bytes"]
-    tight = kvcal.job(*job, "--rank-memory", memory, env=kvcal.emulated_gpu)
+    tight = kvcal.job(*job, "--rank-memory", memory, env=kvcal.gpu)
     assert f"{kept} layer while the next is read)" in tight.stderr, tight.stderr
     assert_same_numbers(tight, roomy)
 

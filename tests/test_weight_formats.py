@@ -205,13 +205,14 @@ def test_an_fp8_checkpoint_equals_its_decoded_twin(kvcal, own_llama, tmp_path):
 
 
 @pytest.mark.release_only
+@pytest.mark.any_gpu
 def test_a_gpu_and_little_memory_agree(kvcal, llama):
     job = [*JOB, "--model", llama, "--formats", "Q4_0", "--spans", 1, "--max-tokens", 2, "--skip-gguf"]
     usual, short = kvcal.job(*job), kvcal.job(*job, "--rank-memory", "3MB")
     assert not short.json("summary")["memory_plans"]["f32"]["resident"]
     np.testing.assert_equal(short.datasets, usual.datasets)
     (kvcal.folder / "one").write_text("It was")
-    on_gpu = kvcal.job(*job, "--prompts", "one", "--device", "cuda", env=kvcal.emulated_gpu)
+    on_gpu = kvcal.job(*job, "--prompts", "one", "--device", "cuda", env=kvcal.gpu)
     for key in ("mean_kl", "ppl", "cosine"):
         assert on_gpu.arms["Q4_0"][key] == pytest.approx(usual.arms["Q4_0"][key], rel=1e-4)
 

@@ -32,6 +32,7 @@ void gpu_close(Device *device) {
     if (gpu.stream) {
         gpu_finish(device);
         gpu_leave_peers(gpu);
+        gpu_free_spare(gpu);
         for (const auto &entry : gpu.plans)
             matmul_plan_destroy(entry.second);
         if (gpu.blas)

@@ -35,6 +35,8 @@ struct Gpu : Device {
     Stage filling, sending;
     size_t filled_bytes;
     std::map<std::array<int64_t, 9>, MatmulPlan> plans;
+    std::map<void *, size_t> held;       // what `allocate` gave, with its bytes
+    std::multimap<size_t, void *> spare; // what was released since
     struct ncclComm *peers; // once it has joined them
     char failure[256];
 };
@@ -79,4 +81,5 @@ void gpu_launch(Gpu &gpu, const char *name, void (*kernel)(Parameters...), Grid 
 #define LAUNCH(gpu, kernel, ...) gpu_launch(gpu, #kernel, kernel, __VA_ARGS__)
 
 void matmul_plan_destroy(const MatmulPlan &plan);
+void gpu_free_spare(Gpu &gpu);
 void gpu_leave_peers(Gpu &gpu);

@@ -42,8 +42,11 @@ static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, Tables
     g_auto(Arena) arena = arena_new(device);
     DeviceTable loaded = table_upload(&arena, table);
     const Format *formats = arena_upload(&arena, sweep->formats->data, count * sizeof *formats);
-    Matrix all = arena_matrix(&arena, TYPE_F32, 4 * rows, size);
-    Matrix results = arena_matrix(&arena, TYPE_F32, count * DOT_COUNT, rows);
+    // One size for all folds, so that a GPU can use the blocks again.
+    int64_t room = SAMPLE_ROWS_PER_VALUE * size;
+    Matrix all = arena_matrix(&arena, TYPE_F32, 4 * room, size);
+    Matrix results = arena_matrix(&arena, TYPE_F32, count * DOT_COUNT, room);
+    results.cols = results.stride = rows;
     if (pricer->error || !arena_check(&arena, "a cell's sample", &pricer->error))
         return;
     Matrix gradients = matrix_rows(all, 0, rows), coded = matrix_rows(all, rows, rows);
