@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import tiny_models
 import torch
 from runs import kvcal, write_tokens
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -20,7 +21,7 @@ SIZES = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention
 # The sizes, the vocabulary, and the (context, scored) of each timing.
 SHAPES = {
     "llama-3-8b": ([32, 4096, 14336, 32, 8], 128256, [(1024, 1023), (14336, 2047), (30720, 2047)]),
-    "tiny": ([2, 128, 256, 2, 1], 1000, [(32, 31)]),
+    "tiny": ([2, 128, 256, 2, 1], tiny_models.VOCABULARY, [(32, 31)]),
 }
 SPANS = 4  # the first warms up and loads the weights, and is not counted
 PERPLEXITY_BOUND = 0.01
@@ -31,6 +32,7 @@ def write_model(folder: Path, device: str, shape: dict[str, int]) -> torch.nn.Mo
     with torch.device(device):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **shape), dtype=torch.float16)
     model.save_pretrained(folder, max_shard_size="4GB")
+    tiny_models.tokenizer().save(str(folder / "tokenizer.json"))  # for calibrate's recall text
     return model.eval()
 
 
