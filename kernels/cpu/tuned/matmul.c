@@ -16,7 +16,7 @@ static void stacked_row_to_words(uint32_t *words, const Matrix *parts, int64_t r
         row_convert(words, WORD_TYPE, from, parts->type, count);
         return;
     }
-    uint32_t rounded[DEPTH];
+    uint32_t rounded[DEPTH * PER_WORD];
     row_convert(rounded, type, from, parts->type, count);
     row_convert(words, WORD_TYPE, rounded, type, count);
 }
