@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(kvcal VERSION 0.1.0 LANGUAGES C)
+project(kvcal VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "finds how to store a language model's KV cache in the fewest bits")
+include(GNUInstallDirs)
 
 option(KVCAL_PROGRAM "Build kvcal-mpi; without it, libkvcal needs only GLib and Jansson" ON)
 option(KVCAL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -15,7 +17,12 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;$<$<BOOL:${KVCAL_PROGRAM}>:-Werror>>")
+# A site's modules and a conda environment lie outside the loader's path.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# Otherwise CMake leaves room in that path as an empty entry, which loads libraries from the working folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+# A newer compiler's new warning must not stop a user's build.
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;$<$<BOOL:${KVCAL_TESTS}>:-Werror>>")
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE> KVCAL_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} src)
 if(KVCAL_SANITIZE)
@@ -32,9 +39,8 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 list(TRANSFORM OpenMP_C_LIBRARIES REPLACE ".*libgomp\\.a$"
      "$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,gomp,${OpenMP_gomp_LIBRARY}>")
 set_target_properties(OpenMP::OpenMP_C PROPERTIES INTERFACE_LINK_LIBRARIES "${OpenMP_C_LIBRARIES}")
-foreach(package glib-2.0 jansson)
-  pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
-endforeach()
+pkg_check_modules(glib-2.0 REQUIRED IMPORTED_TARGET glib-2.0>=2.70)
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 # One library a folder of src/, linked to what follows its name.
 function(kvcal_folder name)
@@ -59,8 +65,18 @@ if(NOT KVCAL_PROGRAM)
 endif()
 
 find_package(MPI REQUIRED COMPONENTS C)
-pkg_search_module(hdf5 REQUIRED IMPORTED_TARGET hdf5-openmpi hdf5)
-foreach(package yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash lapacke libisal zlib)
+# Through h5pcc or HDF5_ROOT, as a site's module may have no pkg-config file.
+set(HDF5_PREFER_PARALLEL ON)
+find_package(HDF5 REQUIRED COMPONENTS C)
+# HDF5_IS_PARALLEL rests on the wording of h5pcc's output.
+find_file(hdf5_settings H5pubconf.h PATHS ${HDF5_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
+file(STRINGS ${hdf5_settings} hdf5_is_parallel REGEX "define H5_HAVE_PARALLEL 1")
+if(NOT hdf5_is_parallel)
+  message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} was built without MPI. Put a parallel one's h5pcc on the PATH, "
+                      "or its prefix in HDF5_ROOT, and configure a new build folder.")
+endif()
+pkg_search_module(lapacke REQUIRED IMPORTED_TARGET lapacke openblas)
+foreach(package yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash libisal zlib)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 
@@ -70,7 +86,7 @@ kvcal_folder(journal kvcal_base PkgConfig::libxxhash)
 kvcal_folder(pass kvcal_journal kvcal_cache kvcal_text kvcal_kernels)
 kvcal_folder(analysis kvcal_pass PkgConfig::lapacke)
 kvcal_folder(cluster kvcal_journal kvcal_cache kvcal_kernels MPI::MPI_C)
-kvcal_folder(output kvcal_analysis kvcal_cluster PkgConfig::hdf5 PkgConfig::libisal PkgConfig::zlib)
+kvcal_folder(output kvcal_analysis kvcal_cluster HDF5::HDF5 PkgConfig::libisal PkgConfig::zlib)
 kvcal_folder(report kvcal_output)
 kvcal_folder(job kvcal_text PkgConfig::yaml-0.1)
 kvcal_folder(commands kvcal_job kvcal_report)
@@ -81,6 +97,7 @@ set_source_files_properties(src/text/corpus.c PROPERTIES
 
 add_executable(kvcal-mpi src/main.c)
 target_link_libraries(kvcal-mpi PRIVATE kvcal_commands)
+include(packaging/install.cmake)
 
 if(KVCAL_TESTS)
   enable_testing()

@@ -3,6 +3,8 @@ add_library(kvcal_kernels STATIC ${sources})
 target_link_libraries(kvcal_kernels PUBLIC kvcal_base OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 # A fused multiply-add could move a value across the boundary between two codes.
 set_source_files_properties(cpu/plain_quantize.c cpu/plain_packed.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+file(RELATIVE_PATH to_plugin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/kvcal)
+set_source_files_properties(devices.c PROPERTIES COMPILE_DEFINITIONS INSTALLED_PLUGIN_FOLDER="${to_plugin}")
 
 # Compiles cpu/tuned/ once more, as `path` with the flags that follow, into `target`.
 function(kvcal_cpu_path target path)

@@ -48,14 +48,27 @@ static bool gpu_is_visible(void) {
     return found;
 }
 
-static Device *open_cuda(int local_rank, GError **error) {
+// It lies beside the program in a build folder, and among the libraries once installed. NULL if there is none.
+static char *find_plugin(void) {
+    const char *named = g_getenv("KVCAL_CUDA_PLUGIN");
+    if (named)
+        return g_strdup(named);
     g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
     g_autofree char *folder = g_path_get_dirname(program ? program : ".");
-    g_autofree char *beside = g_build_filename(folder, "libkvcal-cuda.so", NULL);
-    const char *named = g_getenv("KVCAL_CUDA_PLUGIN");
+    const char *const places[] = {".", INSTALLED_PLUGIN_FOLDER};
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        g_autofree char *path = g_build_filename(folder, places[i], "libkvcal-cuda.so", NULL);
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            return g_steal_pointer(&path);
+    }
+    return NULL;
+}
+
+static Device *open_cuda(int local_rank, GError **error) {
+    g_autofree char *path = find_plugin();
     char failure[512] = "this build has no CUDA plug-in; build again with nvcc on the PATH";
-    if (named || g_file_test(beside, G_FILE_TEST_EXISTS)) {
-        void *plugin = dlopen(named ? named : beside, RTLD_NOW);
+    if (path) {
+        void *plugin = dlopen(path, RTLD_NOW);
         CudaOpen *open = plugin ? dlsym(plugin, CUDA_OPEN_SYMBOL) : NULL;
         if (!open)
             g_strlcpy(failure, dlerror(), sizeof failure);

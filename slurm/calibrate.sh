@@ -4,7 +4,8 @@
 # The other scripts here are links to this one, and its name picks the command. One rank a GPU. Flags to sbatch override
 # the lines below, as in --nodes=2, or --gres=none on a CPU partition. Before the time limit the job saves its work and
 # is requeued, unless it has saved nothing new.
-#   KVCAL            the program (default: build/kvcal-mpi under the folder of submission, else on the PATH)
+#   KVCAL            the program (default: the one installed or built with this script, else build/kvcal-mpi under
+#                    the folder of submission, else on the PATH)
 #   KVCAL_GRACE      seconds that saving may take after the warning (default: 120)
 #   SLURM_MPI_TYPE   srun's MPI plug-in (default: pmix)
 #SBATCH --job-name=kvcal
@@ -25,17 +26,24 @@ trap 'warned=yes' USR1
 # Slurm sends this to the ranks too. If the script ended, they would be killed before they have saved.
 trap 'warned=' TERM
 
-# Slurm runs a copy of this file, so its own path says nothing of its name or of the checkout.
-built=${SLURM_SUBMIT_DIR:?submit this script with sbatch}/build/kvcal-mpi
-[[ -x $built ]] || built=kvcal-mpi
-program=${KVCAL:-$built}
-if ! command -v "$program" >/dev/null; then
-    echo "kvcal: cannot find $program; submit from the checkout after ./bootstrap.sh build, or set KVCAL" >&2
-    exit 2
-fi
+# Slurm runs a copy of this file, so its own path says nothing of its name or of where it came from.
+programs=("${SLURM_SUBMIT_DIR:?submit this script with sbatch}/build/kvcal-mpi" kvcal-mpi)
 submitted=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)
-if [[ $submitted =~ (^|/)(calibrate|evaluate|extract|weights)\.sh($|[[:space:]]) ]]; then
+if [[ $submitted =~ ^(.*/)?(calibrate|evaluate|extract|weights)\.sh($|[[:space:]]) ]]; then
     set -- "${BASH_REMATCH[2]}" "$@"
+    case ${BASH_REMATCH[1]} in
+    */share/kvcal/slurm/) programs=("${BASH_REMATCH[1]%share/kvcal/slurm/}bin/kvcal-mpi" "${programs[@]}") ;;
+    */slurm/) programs=("${BASH_REMATCH[1]%slurm/}build/kvcal-mpi" "${programs[@]}") ;;
+    esac
+fi
+[[ ! ${KVCAL:-} ]] || programs=("$KVCAL")
+for program in "${programs[@]}"; do
+    command -v "$program" >/dev/null && break
+    program=
+done
+if [[ ! $program ]]; then
+    echo "kvcal: cannot find the program as any of: ${programs[*]}; run ./bootstrap.sh build, or set KVCAL" >&2
+    exit 2
 fi
 
 export KVCAL_PROGRESS_MARK=$SLURM_SUBMIT_DIR/.kvcal-$SLURM_JOB_ID.progress

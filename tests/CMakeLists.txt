@@ -1,4 +1,5 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH OFF) # nothing here is installed
 
 # unit/NAME.c is a cmocka program; tools/NAME.c lets a Python test reach a library.
 function(kvcal_unit_test name)

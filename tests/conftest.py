@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from program import SMALL_PLAN, Program, build_plugin
+from program import SMALL_PLAN, Program, build_plugin, run
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -12,6 +12,14 @@ ROOT = Path(__file__).resolve().parent.parent
 def build():
     """The build folder under test."""
     return Path(os.environ.get("KVCAL_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def installed(build, tmp_path_factory):
+    """The prefix of an installed copy, which has been moved since."""
+    folder = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", build, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "usr")
 
 
 @pytest.fixture

@@ -22,6 +22,19 @@ SMALL_MSE = ["--sensitivity", "mse", *SMALL]
 SMALL_PLAN = ["--sinks", 2, "--recent", 5, *SMALL]
 
 
+def run(*command, **how):
+    """The output of any program that must succeed."""
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **how)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def write_script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text if text.startswith("#!") else f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
 def build_plugin(path, *edits):
     """Compiles examples/plugin.c, after replacing each (old, new) in it."""
     root = Path(__file__).resolve().parent.parent

@@ -3,19 +3,13 @@
 import json
 import os
 import re
-import subprocess
 import sys
 
 import pytest
 from conftest import ROOT
+from program import run
 
 pytestmark = pytest.mark.release_only
-
-
-def run(*command, **how):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **how)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def check_stands_alone(library):
@@ -24,14 +18,13 @@ def check_stands_alone(library):
     assert sorted(run("nm", "-Dj", "--defined-only", library).split()) == sorted(declared)
 
 
-def test_a_c_program_builds_against_the_installed_copy(kvcal, build, hybrid, tmp_path):
-    run("cmake", "--install", build, "--prefix", tmp_path / "usr")
-    (library,) = tmp_path.rglob("libkvcal.so")
+def test_a_c_program_builds_against_the_installed_copy(kvcal, installed, hybrid, tmp_path):
+    (library,) = installed.rglob("libkvcal.so")
     check_stands_alone(library)
     env = os.environ | {"PKG_CONFIG_PATH": f"{library.parent}/pkgconfig", "LD_LIBRARY_PATH": f"{library.parent}"}
     flags = ["-Wall", "-Wextra", "-Werror", *run("pkg-config", "--cflags", "--libs", "kvcal", env=env).split()]
     run("cc", "-std=c99", "-pedantic", ROOT / "examples" / "attend.c", *flags, "-o", tmp_path / "attend")
-    run("c++", "-fsyntax-only", *flags[:3], *(tmp_path / "usr" / "include").iterdir())
+    run("c++", "-fsyntax-only", *flags[:3], *(installed / "include").iterdir())
 
     arm = "q8_0/mm3+sinks2+recent9"
     *layers, held = run(tmp_path / "attend", (hybrid / "config.json").read_text(), arm, env=env).splitlines()

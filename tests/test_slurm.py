@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 from conftest import ROOT
-from program import Program, Result, assert_same_folder, can_unshare
+from program import Program, Result, assert_same_folder, can_unshare, write_script
 
 pytestmark = pytest.mark.release_only
 
@@ -24,6 +24,8 @@ submit gpus slurm/calibrate.sh "my job.yaml"
 submit hosts $cpus --nodes=2 --job-name=mine slurm/calibrate.sh "my job.yaml"
 submit evaluated $cpus --cpus-per-task=2 slurm/evaluate.sh --model "$MODEL" --context 48
 submit extracted $cpus --nodes=2 slurm/extract.sh --model "$MODEL" --length 300
+(mkdir elsewhere; cd elsewhere; sbatch --output=../installed.log $cpus "$INSTALLED/share/kvcal/slurm/calibrate.sh" \\
+    "../my job.yaml" --out ../installed >/dev/null)
 submit refused $cpus slurm/calibrate.sh "my job.yaml" --text absent.txt
 sbatch --output=mpirun.log $cpus --nodes=2 \\
     --wrap 'mpirun --allow-run-as-root build/kvcal-mpi "my job.yaml" --out mpirun'
@@ -68,20 +70,20 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def cluster(build, llama, tmp_path_factory):
+def cluster(build, installed, llama, tmp_path_factory):
     if not shutil.which("slurmctld") or not can_unshare("--net"):
         pytest.skip("a private Slurm needs slurm-wlm, munge and root")
     folder = tmp_path_factory.mktemp("submitted")
     (folder / "build").symlink_to(build)
     (folder / "slurm").symlink_to(ROOT / "slurm")
-    (folder / "slow-at-first").write_text(SLOW_AT_FIRST)
-    (folder / "slow-at-first").chmod(0o755)
+    write_script(folder / "slow-at-first", SLOW_AT_FIRST)
     (folder / "my job.yaml").write_text(
         f"model: {llama}\ncontext: 48\nscored: 40\nspans: 3\ndevice: cpu\nsinks: 2\nrecent: 5\n"
     )
     # Socket paths are limited to 108 bytes.
     with tempfile.TemporaryDirectory(dir="/tmp") as state:
-        command = [ROOT / "tests" / "private-slurm", state, "env", f"MODEL={llama}", "sh", "-ec", SUBMISSIONS]
+        env = ["env", f"MODEL={llama}", f"INSTALLED={installed}"]
+        command = [ROOT / "tests" / "private-slurm", state, *env, "sh", "-ec", SUBMISSIONS]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     return Cluster(Program(build, folder), done.stdout)
@@ -110,6 +112,10 @@ def test_the_scripts_name_picks_the_command(cluster, llama):
     assert_same_folder(cluster.result("evaluated", ranks=2), evaluated)
     extracted = cluster.kvcal.job("extract", "--model", llama, "--length", 300)
     assert_same_folder(cluster.result("extracted", ranks=4), extracted)
+
+
+def test_an_installed_script_finds_its_program_without_the_path(cluster, alone):
+    assert_same_folder(cluster.result("installed", ranks=2), alone)
 
 
 def test_bad_input_ends_the_job(cluster):

@@ -1,5 +1,3 @@
-include(GNUInstallDirs)
-
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(kvcal SHARED ${sources})
 target_link_libraries(kvcal PRIVATE kvcal_cache)
