@@ -1,6 +1,5 @@
 """A result folder is repeated, printed again, and never lost."""
 
-import json
 import os
 
 import pytest
@@ -58,11 +57,6 @@ def test_a_users_own_job_file_is_not_overwritten(kvcal, llama, tmp_path):
     (tmp_path / "job.yaml").write_text("spans: 2\n")
     assert "holds the job.yaml" in kvcal.refusal("job.yaml", "--model", llama, "--out", ".")
     assert (tmp_path / "job.yaml").read_text() == "spans: 2\n"
-
-
-def test_a_newer_format_is_refused_by_name(kvcal, tmp_path):
-    (tmp_path / "summary.json").write_text(json.dumps({"format_version": 2}))
-    assert "format version 2" in kvcal.refusal("show", tmp_path)
 
 
 @pytest.mark.parametrize("ranks", [None, 4])

@@ -1,0 +1,20 @@
+# kvcal 0.1.0, files 2d06800538d394c2
+command: calibrate
+model: "example/tiny@b6589fc6ab0dc82cf12099d1c2d40ab994e8410c"
+weights: "native"
+text: "builtin"
+spans: 3
+context: 200
+scored: 80
+bits: 4.5
+safe-kl: 0.01
+formats: "fit"
+sinks: 2
+recent: 5
+sensitivity: "gradient"
+fit-spans: 4
+recall: 0.25
+device: "auto"
+precision: "f32"
+seed: 0
+tokens-hash: "01e68e6e17483861"
