@@ -7,9 +7,11 @@ with Hub() as hub:
 """
 
 import hashlib
+import io
 import os
 import re
 import threading
+import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -52,6 +54,15 @@ def blob_hash(file: str, content: bytes) -> str:
     if file.endswith(LARGE_SUFFIXES):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+def wikitext_archive(text: str) -> dict[str, bytes]:
+    """The files of "datasets/ggml-org/ci", with parts of this text as the splits."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as splits:
+        for split, part in {"test": text[:30000], "train": text[30000:], "valid": text[50000:]}.items():
+            splits.writestr(f"wikitext-2-raw/wiki.{split}.raw", part)
+    return {"wikitext-2-raw-v1.zip": archive.getvalue()}
 
 
 class Hub:

@@ -1,13 +1,11 @@
 """Flags, job files, and jobs that name the hub."""
 
-import io
 import re
-import zipfile
 
 import pytest
 import tiny_models
 from conftest import ROOT
-from hub_server import Hub
+from hub_server import Hub, wikitext_archive
 from program import SMALL, SMALL_MSE
 
 
@@ -114,12 +112,8 @@ def test_every_flag_is_in_the_manual(kvcal):
 
 @pytest.fixture
 def hub(llama):
-    text, archive = tiny_models.SAMPLE.read_text(), io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as splits:
-        for split, part in {"test": text[:30000], "train": text[30000:], "valid": text[50000:]}.items():
-            splits.writestr(f"wikitext-2-raw/wiki.{split}.raw", part)
     with Hub() as server:
-        server.publish("datasets/ggml-org/ci", {"wikitext-2-raw-v1.zip": archive.getvalue()})
+        server.publish("datasets/ggml-org/ci", wikitext_archive(tiny_models.SAMPLE.read_text()))
         server.commit = server.publish("mistralai/Mistral-7B-Instruct-v0.3", llama)
         yield server
 
