@@ -21,10 +21,10 @@ INLINE Floats pick(Floats low, Floats high, Words index) {
                             _mm256_permutevar8x32_ps(high, (__m256i)index), (Floats)(index << 28));
 #else
     const Floats table[] = {low, high};
-    Floats picked = {0};
+    float picked[LANES];
     for (int i = 0; i < LANES; i++)
         picked[i] = table[index[i] / LANES % 2][index[i] % LANES];
-    return picked;
+    return load(picked);
 #endif
 }
 
@@ -34,7 +34,7 @@ INLINE Halves pick_halves(Halves low, Halves high, Halves index) {
     return (Halves)_mm512_permutex2var_epi16((__m512i)low, (__m512i)index, (__m512i)high);
 #else
     const Halves table[] = {low, high};
-    Halves picked = {0};
+    Halves picked;
     for (int i = 0; i < 2 * LANES; i++)
         picked[i] = table[index[i] / (2 * LANES) % 2][index[i] % (2 * LANES)];
     return picked;
