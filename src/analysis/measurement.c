@@ -42,3 +42,10 @@ void measurements_clear(Measurements *measurements) {
     g_free(measurements->arms);
     *measurements = (Measurements){0};
 }
+
+NumberType precision_by_name(const char *name) {
+    NumberType type = TYPE_F16;
+    while (type != TYPE_F32 && !g_str_equal(name, type_name(type)))
+        type--;
+    return type;
+}

@@ -52,3 +52,6 @@ Figures measurement_of_text(const Measurements *all, const Measurement *arm, int
 
 // The mean KL of scored positions `first` to `end - 1`, over all spans.
 double measurement_kl_between(const Measurements *all, const Measurement *arm, int64_t first, int64_t end);
+
+// The inverse of type_name, and f32 for any other word, such as auto.
+NumberType precision_by_name(const char *name);

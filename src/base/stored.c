@@ -14,3 +14,7 @@ json_t *stored_json_read(const char *path, GError **error) {
         return g_steal_pointer(&file);
     return NULL;
 }
+
+char *stored_hash_text(uint64_t hash) {
+    return g_strdup_printf("%016" G_GINT64_MODIFIER "x", hash);
+}

@@ -1,6 +1,5 @@
 #include "cache/arm_list.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/words.h"

@@ -1,7 +1,6 @@
 #include "cluster/cluster.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "cluster/waiting.h"

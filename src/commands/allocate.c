@@ -7,6 +7,7 @@
 #include "commands/delivery.h"
 #include "commands/held_out.h"
 #include "output/arm_results.h"
+#include "output/claim.h"
 #include "output/engine_results.h"
 #include "output/plan_results.h"
 #include "output/sweep_results.h"

@@ -9,12 +9,13 @@
 #include "cache/plugin.h"
 #include "cluster/cluster.h"
 #include "job/job_file.h"
+#include "output/publish.h"
 #include "report/report.h"
 
 void delivery_name(ResultFolder *folder, const Options *options, const char *model, const GString *state) {
     g_autofree char *saved = job_file_text(options), *files = g_strconcat(state->str, plugin_hash(), NULL);
-    folder->job = g_strdup_printf("# kvcal %s, files %016" G_GINT64_MODIFIER "x\n%s", KVCAL_VERSION,
-                                  XXH3_64bits(files, strlen(files)), saved);
+    g_autofree char *hash = stored_hash_text(XXH3_64bits(files, strlen(files)));
+    folder->job = g_strdup_printf("# kvcal %s, files %s\n%s", KVCAL_VERSION, hash, saved);
     g_autofree char *absolute = g_canonicalize_filename(model, NULL), *name = g_path_get_basename(absolute);
     g_strcanon(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS ".-", '_');
     folder->path = options->out ? g_strdup(options->out)

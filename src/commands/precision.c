@@ -1,5 +1,6 @@
 #include "commands/precision.h"
 
+#include "analysis/measurement.h"
 #include "base/log.h"
 #include "cluster/cluster.h"
 #include "cluster/tasks.h"
@@ -89,23 +90,16 @@ static bool fail_in_probe(const Run *run, GError **error) {
         !cluster_leads() || not_finite_in_window(run, precision_probe(run), run->arms->pdata[0], error), error);
 }
 
-// f32 for auto.
-static NumberType named_type(const Run *run) {
-    NumberType type = TYPE_F16;
-    while (type != TYPE_F32 && !g_str_equal(run->options->precision, type_name(type)))
-        type--;
-    return type;
-}
-
 bool precision_choose(Run *run, GError **error) {
     // What one pass shows is single values, not a mean over which rounding evens out.
     if (run->is_one_pass) {
-        run->precision = named_type(run);
+        run->precision = precision_by_name(run->options->precision);
         run->floor_kl = run->precision == TYPE_F32 ? 0 : NAN;
         return precision_use(run, run->precision, error);
     }
     if (!precision_is_automatic(run))
-        return try_type(run, named_type(run), error) && (isfinite(run->floor_kl) || fail_in_probe(run, error));
+        return try_type(run, precision_by_name(run->options->precision), error) &&
+               (isfinite(run->floor_kl) || fail_in_probe(run, error));
     NumberType type = run->binding.device->fastest_type;
     cluster_share(&type, sizeof type);
     while (try_type(run, type, error)) {

@@ -4,14 +4,11 @@
 #include <xxhash.h>
 
 #include "base/log.h"
+#include "base/stored.h"
 #include "cache/plan.h"
 #include "cluster/cluster.h"
 #include "job/job_file.h"
 #include "output/span_rows.h"
-
-static char *hash_text(uint64_t hash) {
-    return g_strdup_printf("%016" G_GINT64_MODIFIER "x", hash);
-}
 
 char *reuse_arm_hash(const Arm *arm) {
     g_autoptr(json_t) plan = plan_to_json(arm);
@@ -21,7 +18,7 @@ char *reuse_arm_hash(const Arm *arm) {
         hash = XXH3_64bits_withSeed(g_bytes_get_data(arm->tables, NULL), g_bytes_get_size(arm->tables), hash);
     if (arm->scales)
         hash = XXH3_64bits_withSeed(arm->scales, side_count(arm->config) * SCALES_MAX * sizeof *arm->scales, hash);
-    return hash_text(hash);
+    return stored_hash_text(hash);
 }
 
 // Of all but the arms that a row depends on. The fit text matters only through an arm's scales, and the
@@ -32,14 +29,13 @@ static char *setup_hash(const Run *run) {
     rest.numbers_set &= ~option_bit(option_find("fit-length", NULL));
     g_autofree char *job = job_file_text(&rest), *text = g_strconcat(KVCAL_VERSION, job, run->model_stamp, NULL);
     const GArray *tokens = run->inputs.sets[SET_SCORED].tokens;
-    return hash_text(
+    return stored_hash_text(
         XXH3_64bits_withSeed(tokens->data, tokens->len * sizeof(int32_t), XXH3_64bits(text, strlen(text))));
 }
 
 // NULL unless the folder holds a finished run of this set-up.
-static json_t *read_kin(const char *folder, const Run *run) {
+static json_t *read_kin(const char *folder, const char *setup) {
     g_autoptr(json_t) summary = folder_read_summary(folder, NULL);
-    g_autofree char *setup = setup_hash(run);
     return g_str_equal(json_member_text(summary, "setup_hash", ""), setup) ? g_steal_pointer(&summary) : NULL;
 }
 
@@ -48,7 +44,8 @@ static gboolean has_name(const void *arm, const void *name) {
 }
 
 bool reuse_extends(bool *answer, const Run *run, GError **error) {
-    g_autoptr(json_t) summary = read_kin(run->folder.path, run);
+    g_autofree char *setup = setup_hash(run);
+    g_autoptr(json_t) summary = read_kin(run->folder.path, setup);
     const char *name;
     json_t *hash;
     json_object_foreach(json_object_get(summary, "arm_hashes"), name, hash) {
@@ -70,8 +67,9 @@ static int count_filled(const Measurements *all) {
 }
 
 // With `replaces`, the folder will be written anew, so any row that cannot be taken over is an error.
-static bool take_rows(Measurements *all, const char *folder, bool replaces, const Run *run, GError **error) {
-    g_autoptr(json_t) summary = read_kin(folder, run);
+static bool take_rows(Measurements *all, const char *folder, bool replaces, const Run *run, const char *setup,
+                      GError **error) {
+    g_autoptr(json_t) summary = read_kin(folder, setup);
     if (!summary)
         return true;
     const char *device = json_member_text(summary, "device", "");
@@ -100,9 +98,9 @@ static bool take_rows(Measurements *all, const char *folder, bool replaces, cons
     return true;
 }
 
-static bool take_from_anywhere(Measurements *all, const Run *run, GError **error) {
+static bool take_from_anywhere(Measurements *all, const Run *run, const char *setup, GError **error) {
     if (run->options->force || run->options->out)
-        return !run->folder.is_extended || take_rows(all, run->folder.path, true, run, error);
+        return !run->folder.is_extended || take_rows(all, run->folder.path, true, run, setup, error);
     // A default name has only plain characters, and ends in a hash.
     g_autofree char *pattern =
         g_strdup_printf("%.*s-*", (int)(strrchr(run->folder.path, '-') - run->folder.path), run->folder.path);
@@ -110,7 +108,7 @@ static bool take_from_anywhere(Measurements *all, const Run *run, GError **error
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         g_autoptr(GError) damage = NULL;
-        if (!take_rows(all, found.gl_pathv[i], false, run, &damage))
+        if (!take_rows(all, found.gl_pathv[i], false, run, setup, &damage))
             log_say("No rows are taken from an earlier run: %s", damage->message);
     }
     globfree(&found);
@@ -129,21 +127,21 @@ static void share_rows(Measurements *all) {
     }
 }
 
-static void add_hashes(Results *results, const Run *run) {
+static void add_hashes(Results *results, const Run *run, const char *setup) {
     json_t *hashes = json_object();
     for (guint i = 0; i < run->arms->len; i++) {
         g_autofree char *hash = reuse_arm_hash(run->arms->pdata[i]);
         json_object_set_new(hashes, ((const Arm *)run->arms->pdata[i])->name, json_string(hash));
     }
-    g_autofree char *setup = setup_hash(run);
     json_object_update_new(results->summary, json_pack("{ss so}", "setup_hash", setup, "arm_hashes", hashes));
 }
 
 bool reuse_rows(Measurements *measurements, const Run *run, Results *results, GError **error) {
-    if (!cluster_agree(!cluster_leads() || take_from_anywhere(measurements, run, error), error))
+    g_autofree char *setup = cluster_leads() ? setup_hash(run) : NULL;
+    if (!cluster_agree(!cluster_leads() || take_from_anywhere(measurements, run, setup, error), error))
         return false;
     share_rows(measurements);
     if (cluster_leads())
-        add_hashes(results, run);
+        add_hashes(results, run, setup);
     return true;
 }

@@ -3,9 +3,11 @@
 #include <xxhash.h>
 
 #include "base/log.h"
+#include "base/stored.h"
 #include "cluster/cluster.h"
 #include "commands/delivery.h"
 #include "commands/precision.h"
+#include "output/claim.h"
 
 Run run_new(Options *options) {
     return (Run){.options = options,
@@ -55,7 +57,7 @@ static bool check_tokens_hash(Run *run, GError **error) {
         hash = XXH3_64bits_withSeed(set->starts->data, set->starts->len * sizeof(int64_t), hash);
     }
     g_autofree char *expected = run->options->tokens_hash;
-    run->options->tokens_hash = g_strdup_printf("%016" G_GINT64_MODIFIER "x", hash);
+    run->options->tokens_hash = stored_hash_text(hash);
     return !expected || g_str_equal(expected, run->options->tokens_hash) ||
            fail_input(error,
                       "the tokens have hash %s, not the job's %s: the text, tokenizer or windows have changed; remove "

@@ -5,6 +5,7 @@
 #include "commands/delivery.h"
 #include "commands/run.h"
 #include "commands/size_measured.h"
+#include "output/claim.h"
 
 // Of one sequence, in all linear-attention layers.
 static int64_t state_bytes(const ModelConfig *config) {

@@ -85,7 +85,8 @@ void results_add_scores(Results *results, const char *group, const Measurements 
         add_text_figures(results, group, all);
 }
 
-json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length) {
+// An entry of the summary's `arms` with what follows from the arm alone, for sequences of that length.
+static json_t *add_arm(Results *results, const Arm *arm, int64_t served_length) {
     if (!json_object_get(results->summary, "arms"))
         json_object_set_new(results->summary, "arms", json_array());
     json_object_set_new(results->summary, "served_length", json_integer(served_length));
@@ -98,7 +99,7 @@ json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length)
 }
 
 void results_add_prediction(Results *results, const Arm *arm, int64_t served_length, double kl, int64_t length) {
-    json_object_update_new(results_add_arm(results, arm, served_length),
+    json_object_update_new(add_arm(results, arm, served_length),
                            json_pack("{sf sI}", "predicted_kl", kl, "length", (json_int_t)length));
 }
 
@@ -139,7 +140,7 @@ void results_add_measurements(Results *results, const char *group, const Measure
     g_autofree char *path = g_strconcat(group, "/arms/bits", NULL);
     double *bits = results_add_numbers(results, path, ELEMENT_F64, "bits per value", DIMENSIONS({"arm", all->count}));
     for (const Measurement *arm = all->arms; arm < all->arms + all->count; arm++) {
-        json_t *entry = results_add_arm(results, arm->arm, served_length);
+        json_t *entry = add_arm(results, arm->arm, served_length);
         *bits++ = arm_bits(arm->arm, served_length);
         json_set_measurement(entry, all, arm);
     }

@@ -4,10 +4,8 @@
 #include "analysis/measurement.h"
 #include "output/results.h"
 
-// An entry of the summary's `arms` with what follows from the arm alone, for sequences of that length.
-json_t *results_add_arm(Results *results, const Arm *arm, int64_t served_length);
-
-// The same for an arm that was not measured, with its KL as predicted for windows of `length` tokens.
+// An entry of the summary's `arms` for one that was not measured, with its KL as predicted for windows of `length`
+// tokens.
 void results_add_prediction(Results *results, const Arm *arm, int64_t served_length, double kl, int64_t length);
 
 // An entry for each arm, and GROUP/arms and GROUP/scores.

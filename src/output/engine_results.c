@@ -1,6 +1,6 @@
 #include "output/engine_results.h"
 
-#include "output/plan_results.h"
+#include "output/head_maps.h"
 
 // The short table shows each engine at this size, that of q4_0.
 static const double BRIEF_BITS = 4.5;

@@ -2,6 +2,7 @@
 
 #include "analysis/plan_frontier.h"
 #include "cache/plan.h"
+#include "output/head_maps.h"
 #include "output/sweep_results.h"
 
 static json_t *describe_side(const Arm *plan, const Sweep *sweep, int cell) {
@@ -20,19 +21,6 @@ static json_t *describe_entry(const Arm *plan, const Sweep *sweep, Entry entry) 
         json_object_set_new(description, side_letter(side),
                             describe_side(plan, sweep, entry_cell(plan->config, entry, side)));
     return description;
-}
-
-json_t *plan_bit_allocation(const Arm *plan) {
-    json_t *allocation = json_object();
-    g_autoptr(GArray) entries = entries_list(plan->config);
-    for (guint i = 0; i < entries->len; i++) {
-        Entry entry = g_array_index(entries, Entry, i);
-        int first = plan->formats[entry_cell(plan->config, entry, entry.first)].bits;
-        int last = plan->formats[entry_cell(plan->config, entry, entry.last)].bits;
-        entry_map_set(allocation, entry,
-                      first == last ? json_integer(first) : json_pack("{si si}", "k", first, "v", last));
-    }
-    return allocation;
 }
 
 static json_t *describe_frontier(const Sweep *sweep, int64_t length) {

@@ -7,6 +7,4 @@
 // /plan, the plan's own files, bit_allocation.json, sensitivity_map.json and the summary's `heads`.
 void results_add_plan(Results *results, const Arm *plan, const Sweep *sweep);
 
-json_t *plan_bit_allocation(const Arm *plan);
-
 void results_add_budget(Results *results, Budget budget);

@@ -2,7 +2,6 @@
 
 #include "base/file.h"
 #include "output/arm_results.h"
-#include "output/results_file.h"
 
 enum { GIB_BITS = 30 };
 
@@ -53,9 +52,7 @@ bool span_rows_read(Measurements *all, const bool *wanted, const char *folder, c
         return false;
     for (int64_t stored = 0; stored < count; stored++) {
         const json_t *entry = json_array_get(entries, stored);
-        NumberType precision = TYPE_F16;
-        while (precision > TYPE_F32 && !g_str_equal(type_name(precision), json_member_text(entry, "precision", "")))
-            precision--;
+        NumberType precision = precision_by_name(json_member_text(entry, "precision", ""));
         for (int i = 0; i < all->count; i++)
             if (wanted[i] && g_str_equal(all->arms[i].arm->name, json_member_text(entry, "arm", "")))
                 measurement_fill(&all->arms[i], all, scores + stored * tokens, costs + stored * all->spans, precision);

@@ -19,40 +19,6 @@ Dimension head_dimension(const ModelConfig *config) {
     return (Dimension){config_has_latent(config) ? "part" : "head", side_heads(config, SIDE_VALUES)};
 }
 
-GArray *entries_list(const ModelConfig *config) {
-    GArray *entries = g_array_new(FALSE, FALSE, sizeof(Entry));
-    for (int number = 0; number < cell_count(config); number++) {
-        Cell cell = cell_at(config, number);
-        Entry entry = entry_of(config, cell);
-        if (cell.side == entry.first)
-            g_array_append_val(entries, entry);
-    }
-    return entries;
-}
-
-void entry_map_set(json_t *map, Entry entry, json_t *value) {
-    g_autofree char *layer_key = g_strdup_printf("%d", entry.layer);
-    g_autofree char *key = entry.last == SIDE_KEYS      ? g_strdup("rotary_key")
-                           : entry.first == SIDE_VALUES ? g_strdup_printf("latent_%d", entry.head)
-                                                        : g_strdup_printf("%d", entry.head);
-    if (!json_object_get(map, layer_key))
-        json_object_set_new(map, layer_key, json_object());
-    json_object_set_new(json_object_get(map, layer_key), key, value);
-}
-
-void results_add_sensitivity_map(Results *results, const Sweep *sweep) {
-    json_t *map = json_object();
-    g_autoptr(GArray) entries = entries_list(sweep->config);
-    for (guint i = 0; i < entries->len; i++) {
-        Entry entry = g_array_index(entries, Entry, i);
-        entry_map_set(map, entry,
-                      json_pack("{sf sf sf}", "2bit", sweep_entry_mse(sweep, entry, MSE_AT_2), "4bit",
-                                sweep_entry_mse(sweep, entry, MSE_AT_4), "8bit",
-                                sweep_entry_mse(sweep, entry, MSE_AT_8)));
-    }
-    results_add_json(results, "sensitivity_map.json", map);
-}
-
 // Copies `bytes` for each cell between kvcal's order of cells and the stored one.
 static void reorder(void *to, const void *from, const ModelConfig *config, size_t bytes, bool storing) {
     for (int cell = 0; cell < cell_count(config); cell++) {

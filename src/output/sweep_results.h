@@ -5,9 +5,6 @@
 #include "analysis/sweep.h"
 #include "output/results.h"
 
-// sensitivity_map.json
-void results_add_sensitivity_map(Results *results, const Sweep *sweep);
-
 // /sweep and, of a priced one, the summary's `sweep`.
 void results_add_sweep(Results *results, const Sweep *sweep);
 
@@ -19,9 +16,3 @@ bool sweep_read(Sweep *sweep, ModelConfig *config, const char *folder, json_t *s
 
 // Of the datasets that have a place for every cell.
 Dimension head_dimension(const ModelConfig *config);
-
-// Of Entry, in the order of their cells.
-GArray *entries_list(const ModelConfig *config);
-
-// Sets a value in a JSON map keyed by layer, then by entry. The maps' readers take no other top-level key.
-void entry_map_set(json_t *map, Entry entry, json_t *value);

@@ -1,7 +1,5 @@
 #include "report/head_table.h"
 
-#include <math.h>
-
 #include "report/arm_table.h"
 #include "report/heat_map.h"
 #include "report/table.h"

@@ -1,6 +1,5 @@
 #include "report/worst_tokens.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "report/scores.h"

@@ -2,7 +2,6 @@
 #include "text/other_files.h"
 
 #include "text/tokenizer_settings.h"
-#include "text/vocabulary.h"
 
 #define CURE "; save a tokenizer.json with transformers, and give it to --tokenizer"
 
