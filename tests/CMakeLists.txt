@@ -6,7 +6,7 @@ function(kvcal_unit_test name)
   add_executable(test-${name} unit/${name}.c)
   target_link_libraries(test-${name} PRIVATE ${ARGN} PkgConfig::cmocka)
   # cmocka 2 deprecates assert_in_range, and cmocka 1 lacks its successors.
-  target_compile_definitions(test-${name} PRIVATE CMOCKA_DISABLE_DEPRECATION_WARNINGS)
+  target_compile_options(test-${name} PRIVATE -Wno-deprecated-declarations)
   add_test(NAME ${name} COMMAND test-${name})
 endfunction()
 
