@@ -37,7 +37,7 @@ struct Gpu : Device {
     std::map<std::array<int64_t, 9>, MatmulPlan> plans;
     std::map<void *, size_t> held;       // what `allocate` gave, with its bytes
     std::multimap<size_t, void *> spare; // what was released since
-    struct ncclComm *peers; // once it has joined them
+    struct ncclComm *peers;              // once it has joined them
     char failure[256];
 };
 

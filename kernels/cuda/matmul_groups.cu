@@ -21,29 +21,6 @@ struct RowBlock {
     int32_t group, first, rows;
 };
 
-// sums += a b
-template <NumberType TYPE>
-static __device__ __forceinline__ void multiply_plain(Sums<WARP_SIDE, WARP_SIDE> &sums, const TileRow<DEPTH> *a,
-                                                      const TileRow<WARP_SIDE> *b) {
-    int lane = threadIdx.x % WARP;
-    UNROLLED
-    for (int k = 0; k < DEPTH; k += 16) {
-        uint32_t left[WARP_SIDE / 16][4], right[4];
-        UNROLLED
-        for (int m = 0; m < WARP_SIDE / 16; m++)
-            load_matrices<false>(left[m], &a[m * 16 + lane % 16].values[k + lane / 16 * 8]);
-        UNROLLED
-        for (int n = 0; n < WARP_SIDE / 8; n += 2) {
-            load_matrices<true>(right, &b[k + lane % 16].values[n * 8 + lane / 16 * 8]);
-            UNROLLED
-            for (int m = 0; m < WARP_SIDE / 16; m++) {
-                multiply_add<TYPE>(sums.pieces[m][n], left[m], right[0], right[1]);
-                multiply_add<TYPE>(sums.pieces[m][n + 1], left[m], right[2], right[3]);
-            }
-        }
-    }
-}
-
 static __device__ __forceinline__ Matrix from_col(Matrix matrix, int col) {
     return matrix_cols(matrix, col, matrix.cols - col);
 }
@@ -81,7 +58,7 @@ static __global__ void __launch_bounds__(THREADS, 2)
         if (warp_row >= block.rows)
             continue;
         if constexpr (IS_VIEW)
-            multiply_plain<TYPE>(sums, stage.in + warp_row, stage.weights[warp % 2]);
+            multiply<TYPE>(sums, stage.in + warp_row, stage.weights[warp % 2]);
         else
             multiply_transposed<TYPE>(sums, stage.in + warp_row, stage.weights[warp % 2]);
     }

@@ -83,20 +83,22 @@ __device__ __forceinline__ void tile_load_async(TileRow<COLS> (&tile)[ROWS], Mat
     });
 }
 
-// sums += a b^T
-template <NumberType TYPE, int ROWS, int COLS, int DEPTH>
-__device__ __forceinline__ void multiply_transposed(Sums<ROWS, COLS> &sums, const TileRow<DEPTH> *a,
-                                                    const TileRow<DEPTH> *b) {
+// sums += a b, or a b^T. get_left(to, row, k) gives 16 x 16 values of `a`.
+template <NumberType TYPE, int DEPTH, bool TRANSPOSED, int ROWS, int COLS, typename Row, typename GetLeft>
+__device__ __forceinline__ void multiply_pieces(Sums<ROWS, COLS> &sums, GetLeft get_left, const Row *b) {
     int lane = threadIdx.x % WARP;
     UNROLLED
     for (int k = 0; k < DEPTH; k += 16) {
         uint32_t left[ROWS / 16][4], right[4];
         UNROLLED
         for (int m = 0; m < ROWS / 16; m++)
-            load_matrices<false>(left[m], &a[m * 16 + lane % 16].values[k + lane / 16 * 8]);
+            get_left(left[m], m * 16, k);
         UNROLLED
         for (int n = 0; n < COLS / 8; n += 2) {
-            load_matrices<false>(right, &b[n * 8 + lane / 16 * 8 + lane % 8].values[k + lane / 8 % 2 * 8]);
+            if constexpr (TRANSPOSED)
+                load_matrices<false>(right, &b[n * 8 + lane / 16 * 8 + lane % 8].values[k + lane / 8 % 2 * 8]);
+            else
+                load_matrices<true>(right, &b[k + lane % 16].values[n * 8 + lane / 16 * 8]);
             UNROLLED
             for (int m = 0; m < ROWS / 16; m++) {
                 multiply_add<TYPE>(sums.pieces[m][n], left[m], right[0], right[1]);
@@ -106,26 +108,33 @@ __device__ __forceinline__ void multiply_transposed(Sums<ROWS, COLS> &sums, cons
     }
 }
 
-// sums += a b, with `a` rounded to TYPE.
+template <int DEPTH> struct LeftOfTile {
+    const TileRow<DEPTH> *tile;
+
+    __device__ __forceinline__ void operator()(uint32_t (&to)[4], int row, int k) const {
+        int lane = threadIdx.x % WARP;
+        load_matrices<false>(to, &tile[row + lane % 16].values[k + lane / 16 * 8]);
+    }
+};
+
+// sums += a b^T
+template <NumberType TYPE, int ROWS, int COLS, int DEPTH>
+__device__ __forceinline__ void multiply_transposed(Sums<ROWS, COLS> &sums, const TileRow<DEPTH> *a,
+                                                    const TileRow<DEPTH> *b) {
+    multiply_pieces<TYPE, DEPTH, true>(sums, LeftOfTile<DEPTH>{a}, b);
+}
+
+// sums += a b
+template <NumberType TYPE, int ROWS, int COLS, int DEPTH>
+__device__ __forceinline__ void multiply(Sums<ROWS, COLS> &sums, const TileRow<DEPTH> *a, const TileRow<COLS> *b) {
+    multiply_pieces<TYPE, DEPTH, false>(sums, LeftOfTile<DEPTH>{a}, b);
+}
+
+// The same, with `a` rounded to TYPE.
 template <NumberType TYPE, int ROWS, int COLS, int DEPTH>
 __device__ __forceinline__ void multiply(Sums<ROWS, COLS> &sums, const Sums<ROWS, DEPTH> &a, const TileRow<COLS> *b) {
-    int lane = threadIdx.x % WARP;
-    UNROLLED
-    for (int k = 0; k < DEPTH; k += 16) {
-        uint32_t left[ROWS / 16][4], right[4];
-        UNROLLED
-        for (int m = 0; m < ROWS / 16; m++)
-            a.template as_operand<TYPE>(left[m], m * 16, k);
-        UNROLLED
-        for (int n = 0; n < COLS / 8; n += 2) {
-            load_matrices<true>(right, &b[k + lane % 16].values[n * 8 + lane / 16 * 8]);
-            UNROLLED
-            for (int m = 0; m < ROWS / 16; m++) {
-                multiply_add<TYPE>(sums.pieces[m][n], left[m], right[0], right[1]);
-                multiply_add<TYPE>(sums.pieces[m][n + 1], left[m], right[2], right[3]);
-            }
-        }
-    }
+    auto round = [&](uint32_t(&to)[4], int row, int k) { a.template as_operand<TYPE>(to, row, k); };
+    multiply_pieces<TYPE, DEPTH, false>(sums, round, b);
 }
 
 // Writes what fits into `to` from `first_row` on, in whole chunks, by way of ROWS tile rows that only this warp uses.
