@@ -8,8 +8,8 @@ build_needs=(
     cc:build-essential make:make cmake:cmake pkg-config:pkg-config mpicc:libopenmpi-dev
     parallel_hdf5:libhdf5-openmpi-dev glib-2.0:libglib2.0-dev jansson:libjansson-dev yaml-0.1:libyaml-dev
     libpcre2-8:libpcre2-dev libutf8proc:libutf8proc-dev libcurl:libcurl4-openssl-dev libcrypto:libssl-dev
-    libzip:libzip-dev libxxhash:libxxhash-dev lapacke/openblas:liblapacke-dev libisal:libisal-dev zlib:zlib1g-dev
-    certificates:ca-certificates
+    libzip:libzip-dev libxxhash:libxxhash-dev libisal:libisal-dev zlib:zlib1g-dev certificates:ca-certificates
+    lapacke:liblapacke-dev lapacke:libopenblas0-pthread
 )
 test_needs=(c++:g++ git:git cmocka:libcmocka-dev mpirun:openmpi-bin python_venv:python3-venv)
 linters=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
@@ -29,6 +29,8 @@ is_present() {
     case $1 in
     parallel_hdf5) has h5pcc || grep -qs 'define H5_HAVE_PARALLEL' "${HDF5_ROOT:-}/include/H5pubconf.h" ;;
     certificates) compiler_is_condas || [[ ! -e /etc/debian_version || -e /etc/ssl/certs/ca-certificates.crt ]] ;;
+    # Debian's OpenBLAS comes without LAPACKE.
+    lapacke) { pkg-config --exists lapacke || [[ -e $(pkg-config --variable=includedir openblas)/lapacke.h ]]; } 2>/dev/null ;;
     python_venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     *)
         for what in ${1//\// }; do

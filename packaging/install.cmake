@@ -26,5 +26,6 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Open MPI starts its daemon even for one process.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, ca-certificates")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libopenblas0-pthread)
 set(CPACK_SOURCE_GENERATOR "")
 include(CPack)

@@ -25,7 +25,8 @@ class Machine:
         write_script(folder / "checkout/build/kvcal-mpi", 'printf "[%s]" "$@"')
         self.add("cc", "make", "cmake", "mpicc", "h5pcc", "apt-get")
         self.add("sudo", then='case $1 in -*) exit "${SUDO_REFUSES:-0}";; esac; "$@"')
-        write_script(self.programs / "pkg-config", 'case " $LACKS hdf5 hdf5-openmpi " in *" $2 "*) exit 1;; esac')
+        knows = 'case " $LACKS hdf5 hdf5-openmpi " in *" $2 "*) exit 1;; esac'
+        write_script(self.programs / "pkg-config", f'{knows}\n[ "$1" = --exists ] || echo {folder}')
         for name in ("bash", "dirname", "env", "grep", "mkdir", "nproc", "rm"):
             (self.programs / name).symlink_to(shutil.which(name))
         # These are programs, which no pkg-config knows.
@@ -55,7 +56,8 @@ def machine(tmp_path):
 
 
 def test_a_sites_modules_are_used_without_asking(machine):
-    done = machine.bootstrap("run", "--text", "my text", lacks="lapacke")  # OpenBLAS has it
+    (machine.folder / "lapacke.h").touch()  # in OpenBLAS's folder
+    done = machine.bootstrap("run", "--text", "my text", lacks="lapacke")
     assert (done.returncode, done.stdout, done.stderr) == (0, "[--text][my text]", "")
     assert machine.called == {"cmake"}
 
@@ -73,6 +75,11 @@ def test_only_what_is_missing_is_installed(machine, uid):
     assert machine.bootstrap(lacks="jansson libzip", uid=uid).returncode == 0
     assert "apt-get install -qq --no-install-recommends libjansson-dev libzip-dev" in machine.calls
     assert ("sudo" in machine.called) == (uid != 0)
+
+
+def test_an_openblas_without_lapacke_is_not_enough(machine):
+    assert machine.bootstrap(lacks="lapacke").returncode == 0
+    assert "apt-get install -qq --no-install-recommends liblapacke-dev libopenblas0-pthread" in machine.calls
 
 
 def test_a_bare_debian_gets_its_own_mpi_and_hdf5(machine):
