@@ -1,12 +1,13 @@
 """--bits, --memory, --max-kl and --length, in `calibrate` and `allocate`."""
 
 import itertools
+import json
 import re
 
 import numpy as np
 import pytest
 import tiny_models
-from program import SMALL, SMALL_MSE, SMALL_PLAN
+from program import SMALL, SMALL_MSE, SMALL_PLAN, Result
 
 TABLE_BYTES = 4 * 32 * 65
 
@@ -38,8 +39,13 @@ def test_allocate_equals_brute_force_over_real_bytes(kvcal, tmp_path):
         plan = solved("--memory", f"{limit // 1000}kB", "--batch", 3)
         assert plan["predicted_kl"] == pytest.approx(total_kl[memory <= limit].min())
         assert 3 * plan["bytes"] + plan["fixed_bytes"] <= limit
-    for limit in np.quantile(total_kl, [0.05, 0.5]):
-        assert solved("--max-kl", limit)["bytes"] == total_size[total_kl <= limit].min()
+    own = sweep.arms["plan"]
+    for measured in (0.5, 3):
+        summary = sweep.json("summary")
+        summary["arms"][1] |= {"mean_kl": measured * own["predicted_kl"], "recall_kl": 0}
+        (sweep.folder / "summary.json").write_text(json.dumps(summary))
+        for limit in np.quantile(total_kl, [0.05, 0.5]):
+            assert solved("--max-kl", limit * max(measured, 1))["bytes"] == total_size[total_kl <= limit].min()
 
 
 def test_allocate_needs_no_model_and_gives_calibrates_plan(kvcal, own_llama, tmp_path):
@@ -98,6 +104,17 @@ def test_max_kl_holds_on_held_out_text_without_waste(kvcal, llama, limit):
     plan = result.arms["plan"]
     assert limit / 3 < max(plan["mean_kl"], plan["recall_kl"]) <= limit
     assert "misses" not in result.stdout
+
+
+def test_a_plan_that_misses_its_limit_on_held_out_text_fails_and_is_kept(kvcal, llama, tmp_path):
+    # One token over and over is far easier to store than the scored text.
+    (tmp_path / "easy").write_text(" the" * 2000)
+    job = ["--model", llama, *SMALL_PLAN, "--formats", "fit2,fit8", "--fit-text", "easy", "--recall", 0]
+    for ranks in (2, None):
+        done = kvcal.run(*job, "--max-kl", 0.01, "--out", "kept", "--quiet", ranks=ranks)
+        kl = Result(tmp_path / "kept").arms["plan"]["mean_kl"]
+        assert kl > 0.01 and done.returncode == 1 and "Results: kept" in done.stdout
+        assert done.stderr.count(f"the plan misses --max-kl 0.01, with a KL of {kl:.3g} on held-out spans of 89") == 1
 
 
 def test_length_sets_the_bytes_and_adds_long_spans_that_are_held_out(kvcal, llama):

@@ -6,6 +6,7 @@ import oracle
 import pytest
 import tiny_models
 import torch
+from hub_server import Hub
 from program import SMALL_PLAN
 from test_bad_input import edit_config
 
@@ -32,6 +33,28 @@ def test_greedy_text_is_that_of_transformers_up_to_the_end_token(kvcal, own_llam
     assert kvcal.output(*job, "--temperature", 0) == text_of(ids)
     edit_config(own_llama, eos_token_id=[2, ids[20]])
     assert kvcal.output(*job, "--top-k", 1) == text_of(ids[: ids.index(ids[20])])
+
+
+def test_the_end_tokens_of_generation_config_count_too(kvcal, llama, tmp_path):
+    ids = greedy_ids(llama, 12)
+    files = {path.name: path.read_bytes() for path in llama.iterdir()}
+    job = ["--model", "acme/chat", "--prompt", PROMPT, "--precision", "f32", "--temperature", 0]
+    with Hub() as hub:
+        hub.publish("acme/chat", files | {"generation_config.json": b'{"eos_token_id": [2, %d]}' % ids[8]})
+        env = hub.environment(tmp_path / "home")
+        kvcal.output("fetch", *job, env=env)
+    assert kvcal.output("generate", *job, env=env | {"HF_HUB_OFFLINE": "1"}) == text_of(ids[: ids.index(ids[8])])
+
+
+def test_the_memory_plan_counts_the_cache(kvcal, own_llama):
+    edit_config(own_llama, eos_token_id=greedy_ids(own_llama, 1))
+    job = ["generate", "--model", own_llama, "--prompt", PROMPT, "--precision", "f32", "--temperature", 0]
+    job += ["--max-tokens", 100_000, "--allow-long"]
+    said = kvcal.run(*job).stderr
+    planned, cache = float(re.search(r"([\d.]+).MiB of activations", said)[1]), int(re.search(r"Cache: (\d+)", said)[1])
+    assert cache < planned * 2**20 < 1.25 * cache
+    assert "lower --max-tokens or take a smaller --arm" in kvcal.refusal(*job, "--rank-memory", "100MiB")
+    assert kvcal.run(*job, "--rank-memory", "100MiB", "--arm", "mm4").returncode == 0
 
 
 def test_draws_follow_from_the_seed(kvcal, hybrid):

@@ -391,8 +391,8 @@ def test_neither_a_folder_nor_a_hub_name(hub, client, name):
 
 
 def test_a_file_is_not_a_model(client):
-    (client.folder / "tiny.gguf").touch()
-    assert "is a file" in client.refusal(2, "tiny.gguf")
+    (client.folder / "model.safetensors").touch()
+    assert "is a file" in client.refusal(2, "model.safetensors")
 
 
 def test_an_endpoint_needs_its_scheme(hub, client):

@@ -5,8 +5,10 @@ import shutil
 
 import oracle
 import pytest
+import tiny_models
 import torch
 from program import SMALL, SMALL_PLAN, SMALL_WINDOW, build_plugin
+from test_generate import PROMPT, text_of
 
 F32 = ["--precision", "f32"]
 OTHER_LEVELS = ("+ 0.5f", "+ 0.25f")
@@ -46,6 +48,15 @@ def test_a_format_keeps_only_the_bits_that_it_declares(kvcal, llama, tmp_path):
 
 
 @pytest.mark.release_only
+def test_generate_decodes_what_the_plugin_defines(kvcal, llama, plugin):
+    model, ids = oracle.load(llama), tiny_models.tokenizer().encode(PROMPT).ids
+    for _ in range(12):
+        with torch.no_grad():
+            ids.append(int(oracle.logits_with_cache(model, ids, lambda x, layer, side: [square4(x)] * 2)[-1].argmax()))
+    job = ["generate", "--model", llama, "--prompt", PROMPT, "--max-tokens", 12, "--temperature", 0, *F32]
+    assert kvcal.output(*job, "--plugin", plugin, "--arm", "square4") == text_of(ids[-12:]) != kvcal.output(*job)
+
+
 def test_the_content_is_part_of_the_job(kvcal, llama, plugin, tmp_path):
     shutil.copy(plugin, tmp_path / "mine.so")
     job = ["evaluate", "--model", llama, *SMALL, *F32, "--plugin", "mine.so", "--arms", "square4,q4_0"]

@@ -79,7 +79,8 @@ def test_arctics_settings_rename_two_pieces(kvcal, tmp_path):
     text = [1498, *oracle.encode("user\nIt is"), 1499]
     assert ids() == [oracle.bos_id(), *text]
     assert ids(add_bos_token=False) == text
-    assert ids(bos_token="<|im_start|>", eos_token={"content": "<|im_end|>"}, add_eos_token=True) == [1498, *text, 1499]
+    assert ids(bos_token="<|im_end|>", eos_token={"content": "<|im_start|>"}, add_eos_token=True) == [1499, *text, 1498]
+    assert ids(bos_token="<|im_start|>") == text
 
 
 def ranks():

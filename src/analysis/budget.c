@@ -9,9 +9,13 @@ static double size_in_bytes(const Sweep *sweep, Budget budget, int cell, Format 
                : (double)bytes;
 }
 
+static double expected_kl(Budget budget, double predicted) {
+    return predicted * fmax(budget.understatement, 1);
+}
+
 static bool meets(const Sweep *sweep, Budget budget, const Offer *offer) {
     if (budget.kind == BUDGET_KL)
-        return offer->kl <= budget.limit;
+        return expected_kl(budget, offer->kl) <= budget.limit;
     if (budget.kind == BUDGET_BITS)
         return 8.0 * (double)offer->bytes / (double)cache_values(sweep->config, budget.length) <= budget.limit;
     size_t scales = offer->setting.sides[SIDE_KEYS].type->unscaled ? side_count(sweep->config) * sizeof(float) : 0;
@@ -44,7 +48,7 @@ Arm *budget_allocate(const Sweep *sweep, Budget budget) {
         int format = sweep_choice(sweep, i % count);
         double size = size_in_bytes(sweep, budget, i / count, sweep_format(sweep, format));
         double kl = fmax(sweep_price(sweep, i / count, format)->kl, 0); // 0 before it is priced
-        items[i] = budget.kind == BUDGET_KL ? (Item){size, kl} : (Item){kl, size};
+        items[i] = budget.kind == BUDGET_KL ? (Item){size, expected_kl(budget, kl)} : (Item){kl, size};
     }
     double values = (double)cache_values(sweep->config, budget.length);
     g_autofree int *picks = g_new0(int, cells);
@@ -58,7 +62,7 @@ Arm *budget_allocate(const Sweep *sweep, Budget budget) {
 
 double budget_spent(const Sweep *sweep, Budget budget, const Arm *plan) {
     if (budget.kind == BUDGET_KL)
-        return sweep_predict(sweep, plan);
+        return expected_kl(budget, sweep_predict(sweep, plan));
     return budget.kind == BUDGET_BITS
                ? arm_bits(plan, budget.length)
                : (double)arm_bytes(plan, budget.length) * (double)budget.batch + (double)arm_fixed_bytes(plan);

@@ -11,6 +11,7 @@ typedef struct {
     int64_t length, batch;
     const ServingEngine *engine; // that must load the plan, or NULL
     bool any_kernels;            // its setting may need a build flag
+    double understatement; // of a limit of KL: the factor by which predictions are taken to fall short, if above 1
 } Budget;
 
 // The least predicted KL within a size, or the least size within a KL. Where the budget cannot be met, the plan that

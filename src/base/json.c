@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 
-json_t *json_file_read(const char *path, GError **error) {
+static json_t *read_object(const char *path, size_t flags, GError **error) {
     g_autoptr(GBytes) bytes = file_read(path, error);
     if (!bytes)
         return NULL;
@@ -13,7 +13,7 @@ json_t *json_file_read(const char *path, GError **error) {
     const char *text = g_bytes_get_data(bytes, &size);
     size_t mark = size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     json_error_t cause;
-    g_autoptr(json_t) value = json_loadb(text + mark, size - mark, JSON_ALLOW_NUL, &cause);
+    g_autoptr(json_t) value = json_loadb(text + mark, size - mark, JSON_ALLOW_NUL | flags, &cause);
     if (json_is_object(value))
         return g_steal_pointer(&value);
     if (value)
@@ -21,6 +21,14 @@ json_t *json_file_read(const char *path, GError **error) {
     else
         error_set(error, EXIT_BAD_INPUT, "%s is not valid JSON: line %d: %s", path, cause.line, cause.text);
     return NULL;
+}
+
+json_t *json_file_read(const char *path, GError **error) {
+    return read_object(path, 0, error);
+}
+
+json_t *json_file_read_reals(const char *path, GError **error) {
+    return read_object(path, JSON_DECODE_INT_AS_REAL, error);
 }
 
 char *json_file_text(const json_t *value) {

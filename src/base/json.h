@@ -10,6 +10,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 // The file must hold an object.
 json_t *json_file_read(const char *path, GError **error);
 
+// The same with every number as a real, for files whose whole numbers can exceed 64 bits.
+json_t *json_file_read_reals(const char *path, GError **error);
+
 // Indented, with a final newline.
 char *json_file_text(const json_t *value);
 

@@ -15,6 +15,9 @@ PackedCache *packed_cache_new(Device *device, const Arm *arm, NumberType type, i
 void packed_cache_free(PackedCache *cache);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PackedCache, packed_cache_free)
 
+// About what such a cache will take of a device, before it is made.
+size_t packed_cache_planned_bytes(const Arm *arm, NumberType type, int64_t capacity);
+
 // The same tokens in new buffers, on a device of the same kind. It borrows the tables of the cache that
 // packed_cache_new made.
 PackedCache *packed_cache_copy(Device *device, const PackedCache *original, GError **error);

@@ -19,6 +19,19 @@ static bool check_other_folder(const Options *options, GError **error) {
     return !same || fail_input(error, "--out is the sweep's own folder, which would be lost; choose another");
 }
 
+// Prices leave out flipped experts and errors that meet, so they can be several times too low. The sweep's own plan was
+// measured, and tells by how much. An engine's safe setting has a margin of its own.
+static void correct_limit(Budget *budget, const json_t *summary, const Options *options, Results *results) {
+    const json_t *plan = json_array_get(json_object_get(summary, "arms"), 1);
+    double ratio = fmax(json_member_number(plan, "mean_kl"), json_member_number(plan, "recall_kl")) /
+                   json_member_number(plan, "predicted_kl");
+    if (budget->kind != BUDGET_KL || options->seeks_safe || !isfinite(ratio) || ratio <= 1)
+        return;
+    budget->understatement = ratio;
+    json_object_set_new(results->summary, "understatement", json_real(ratio));
+    log_say("The sweep's plan measured %.2f times its predicted KL, so predictions count that much more.", ratio);
+}
+
 static bool solve(Results *results, ResultFolder *folder, const Options *options, GError **error) {
     double started = clock_seconds();
     g_autoptr(json_t) summary = folder_read_summary(options->folder, error);
@@ -28,8 +41,10 @@ static bool solve(Results *results, ResultFolder *folder, const Options *options
         !sweep_read(&sweep, &config, options->folder, summary, error))
         return false;
     Budget budget;
-    if (!budget_read(&budget, options, MAX(json_member_count(summary, "served_length"), 1), error) ||
-        !budget_check_engine(&sweep, budget, error) || !budget_check(&sweep, budget, error))
+    if (!budget_read(&budget, options, MAX(json_member_count(summary, "served_length"), 1), error))
+        return false;
+    correct_limit(&budget, summary, options, results);
+    if (!budget_check_engine(&sweep, budget, error) || !budget_check(&sweep, budget, error))
         return false;
     g_autoptr(Arm) plan = budget_allocate(&sweep, budget);
     results_add_prediction(results, plan, budget.length, sweep_predict(&sweep, plan),

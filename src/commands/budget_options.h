@@ -13,6 +13,7 @@ static inline bool budget_read(Budget *budget, const Options *options, int64_t l
                        options->length ? options->length : length,
                        MAX(options->batch, 1),
                        options->engine ? engine_find(options->engine, error) : NULL,
-                       options->any_kernels};
+                       options->any_kernels,
+                       1};
     return !options->engine || budget->engine;
 }

@@ -153,6 +153,23 @@ static void refuse_limit(const Calibration *calibration, const Arm *plan, const 
                                      calibration->budget.limit, run->folder.path, calibration->nearest_kl));
 }
 
+// The search for an engine's smallest safe setting has no limit of the user's, and its verdict may be that none is
+// safe.
+static void judge_limit(const Calibration *calibration, const Run *run, Results *results) {
+    if (calibration->budget.kind != BUDGET_KL || run->options->seeks_safe)
+        return;
+    size_t i;
+    json_t *arm;
+    json_array_foreach(json_object_get(results->summary, "arms"), i, arm) {
+        double kl = fmax(json_member_number(arm, "mean_kl"), json_member_number(arm, "recall_kl"));
+        if (g_str_equal(json_member_text(arm, "arm", ""), "plan") && kl > calibration->budget.limit)
+            json_object_set_new(results->summary, "missed_limit",
+                                json_sprintf("the plan misses --max-kl %g, with a KL of %.3g on held-out spans of %d "
+                                             "tokens; lower the limit, or fit on more text that is like them",
+                                             calibration->budget.limit, kl, json_member_count(arm, "length")));
+    }
+}
+
 static bool calibrate(void *context, Run *run, Results *results, GError **error) {
     Calibration *calibration = context;
     const Sweep *sweep = &calibration->sweep;
@@ -171,6 +188,7 @@ static bool calibrate(void *context, Run *run, Results *results, GError **error)
         refuse_limit(calibration, plan, run, results);
     else if (!verify_plan(calibration, arms, run, results, error))
         return false;
+    judge_limit(calibration, run, results);
     results_add_sweep(results, sweep);
     results_add_plan(results, plan, sweep);
     if (sweep_is_priced(sweep)) {

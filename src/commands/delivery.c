@@ -44,13 +44,19 @@ static bool check_not_refused(const json_t *summary, GError **error) {
     return !refusal || fail_input(error, "%s", refusal);
 }
 
+static bool conclude(const ResultFolder *folder, const json_t *summary, GError **error) {
+    printf("\nResults: %s\n", folder->path);
+    const char *miss = json_member_text(summary, "missed_limit", NULL);
+    return !miss || fail_run(error, "%s", miss);
+}
+
 static bool print_stored(const ResultFolder *folder, GError **error) {
     g_autoptr(json_t) summary = folder_read_summary(folder->path, error);
     if (!summary || !check_not_refused(summary, error))
         return false;
     log_say("This job has finished before; --force runs it again.");
     report_print(summary);
-    return true;
+    return conclude(folder, summary, error);
 }
 
 bool delivery_finish(const ResultFolder *folder, const Results *results, const Tokenizer *tokenizer, GError **error) {
@@ -64,7 +70,5 @@ bool delivery_finish(const ResultFolder *folder, const Results *results, const T
             : !folder_commit(folder, results, report, error) || !check_not_refused(results->summary, error))
         return false;
     log_detail("finished");
-    if (cluster_leads())
-        printf("\nResults: %s\n", folder->path);
-    return true;
+    return folder->finished || cluster_agree(!cluster_leads() || conclude(folder, results->summary, error), error);
 }

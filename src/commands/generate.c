@@ -84,6 +84,7 @@ static bool cut_samples(Generation *generation, GError **error) {
     g_array_prepend_vals(ids, generation->tokens->data, generation->prompt_length);
     samples_add_windows(&run->inputs.sets[SET_SCORED], (const int32_t *)ids->data, 1, MIN(length, ids->len), -1);
     run->options->scored = 1;
+    run->cached_tokens = capacity_of(generation);
     for (Samples *set = run->inputs.sets; set < run->inputs.sets + SET_COUNT; set++)
         if (!inputs_check_vocabulary(set->tokens, &run->inputs.config, error))
             return false;
@@ -93,11 +94,12 @@ static bool cut_samples(Generation *generation, GError **error) {
 static bool prepare(Generation *generation, GError **error) {
     Run *run = &generation->run;
     Options *options = run->options;
-    if (!inputs_fetch(&run->inputs.model, &options->model, HUB_CONFIG, error) ||
-        !inputs_read_config(&run->inputs, options, error) || !read_arm(generation, error))
+    if (!inputs_fetch_config(&run->inputs, options, error) || !read_arm(generation, error))
         return false;
     if (options->fit_text && !run->fits)
         return fail_input(error, "--fit-text has no effect: %s has no scales to fit", generation->arm->name);
+    if (!run->fits)
+        options_note_unused(options, "fit-length", "the arm has no scales to fit");
     generation->tokenizer = inputs_open_tokenizer(options, error);
     g_auto(Results) unsaved = results_new();
     return generation->tokenizer && read_prompt(generation, error) && cut_samples(generation, error) &&
@@ -183,6 +185,10 @@ bool command_generate(Options *options, GError **error) {
         return fail_input(error, "generate decodes one sequence on one rank, not on %d", cluster_size());
     if (!options->prompt && !options->tokens)
         return fail_input(error, "generate needs --prompt, or its ids in --tokens");
+    if (options->temperature == 0) {
+        options_note_unused(options, "top-k", "--temperature 0 draws nothing");
+        options_note_unused(options, "seed", "--temperature 0 draws nothing");
+    }
     g_auto(Generation) generation = {.run = run_new(options), .shown = g_string_new(NULL)};
     generation.run.decodes = true;
     if (!prepare(&generation, error))

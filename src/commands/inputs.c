@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "commands/diagnosis.h"
 #include "model/luna.h"
 
 Inputs inputs_new(void) {
@@ -46,15 +47,29 @@ Tokenizer *inputs_open_tokenizer(Options *options, GError **error) {
     g_auto(HubModel) files = {0};
     bool may_export = options->command == FETCH || (options->command == WEIGHTS && !options->skip_gguf);
     if (!inputs_fetch(&files, options->tokenizer ? &options->tokenizer : &options->model,
-                      HUB_TOKENIZER | (may_export ? HUB_CHAT : 0), error))
+                      HUB_TOKENIZER | HUB_SETTINGS | (may_export ? HUB_CHAT : 0), error))
         return NULL;
     g_autofree char *path = g_build_filename(files.folder, hub_pick_file(files.folder, hub_tokenizer_files), NULL);
-    return tokenizer_open(path, error);
+    Tokenizer *tokenizer = tokenizer_open(path, error);
+    if (!tokenizer)
+        diagnose_model(files.folder, HUB_TOKENIZER, error);
+    return tokenizer;
+}
+
+static bool draws_text(const Options *options) {
+    return options->command == GENERATE || options->command == WEIGHTS || options->command == FETCH;
+}
+
+bool inputs_fetch_config(Inputs *inputs, Options *options, GError **error) {
+    return inputs_fetch(&inputs->model, &options->model, HUB_CONFIG | (draws_text(options) ? HUB_ENDS : 0), error) &&
+           inputs_read_config(inputs, options, error);
 }
 
 bool inputs_read_config(Inputs *inputs, const Options *options, GError **error) {
     g_autofree char *path = config_path(inputs->model.folder);
     if (!config_read(&inputs->config, path, options->rope_scaling, error))
+        return diagnose_model(inputs->model.folder, HUB_CONFIG, error);
+    if (draws_text(options) && !config_add_end_tokens(&inputs->config, inputs->model.folder, error))
         return false;
     inputs->config.storage = weight_storage_named(options->weights);
     const Family *family = inputs->config.family;
@@ -104,8 +119,7 @@ bool inputs_read(Inputs *inputs, Options *options, GError **error) {
     g_autoptr(GPtrArray) texts =
         options->tokens ? sources_read_ids(options->tokens, error) : sources_read(options->text, error);
     g_autoptr(GPtrArray) fit = texts ? sources_read(options->fit_text, error) : NULL;
-    bool ready = fit && inputs_fetch(&inputs->model, &options->model, HUB_CONFIG, error) &&
-                 inputs_read_config(inputs, options, error) &&
+    bool ready = fit && inputs_fetch_config(inputs, options, error) &&
                  inputs_open_needed_tokenizer(&inputs->tokenizer, options, error) &&
                  splits_cut(inputs->sets, texts, fit, inputs->tokenizer, &inputs->config, options, error);
     if (ready && options->command == EXTRACT) {

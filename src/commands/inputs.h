@@ -31,6 +31,8 @@ bool inputs_check_vocabulary(const GArray *tokens, const ModelConfig *config, GE
 // All but the weights, so that a mistake shows before a long download.
 bool inputs_read(Inputs *inputs, Options *options, GError **error);
 
+// The first also downloads it.
+bool inputs_fetch_config(Inputs *inputs, Options *options, GError **error);
 bool inputs_read_config(Inputs *inputs, const Options *options, GError **error);
 
 // The model's name without its commit.

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "commands/host_plan.h"
 #include "commands/precision.h"
+#include "pass/decoder.h"
 #include "pass/memory.h"
 
 static int64_t longest_sample(const Samples *samples) {
@@ -13,18 +14,21 @@ static int64_t longest_sample(const Samples *samples) {
     return longest;
 }
 
-static Workload workload_of(const Run *run) {
+static Workload workload_of(const Run *run, const Engine *engine) {
     const Samples *sets = run->inputs.sets;
     if (run->is_one_pass)
         return (Workload){.window = {.context = longest_sample(&sets[SET_SCORED])},
                           .arms = arms_in(run->arms),
                           .held_bytes = run->held_bytes};
     Set longest = longest_sample(&sets[SET_LONG]) > longest_sample(&sets[SET_SCORED]) ? SET_LONG : SET_SCORED;
-    return (Workload){.window = window_of(&sets[longest], 0, run_scored(run, longest)),
-                      .arms = arms_in(run->arms),
-                      .probe = precision_probe(run),
-                      .fit_rows = run->fits ? longest_sample(&sets[SET_FIT]) : 0,
-                      .fits_backwards = run->needs_backward};
+    return (Workload){
+        .window = window_of(&sets[longest], 0, run_scored(run, longest)),
+        .arms = arms_in(run->arms),
+        .held_bytes =
+            run->cached_tokens ? decoder_bytes(engine, run->arms->pdata[run->arms->len - 1], run->cached_tokens) : 0,
+        .probe = precision_probe(run),
+        .fit_rows = run->fits ? longest_sample(&sets[SET_FIT]) : 0,
+        .fits_backwards = run->needs_backward};
 }
 
 static char *size_text(size_t bytes) {
@@ -32,7 +36,7 @@ static char *size_text(size_t bytes) {
 }
 
 static bool refuse(const Run *run, const Engine *engine, MemoryPlan plan, const char *cure, GError **error) {
-    Window window = workload_of(run).window;
+    Window window = workload_of(run, engine).window;
     g_autofree char *weights = size_text(plan.weight_bytes), *activations = size_text(plan.activation_bytes),
                     *memory = size_text(engine->memory);
     return fail_input(error,
@@ -75,7 +79,7 @@ static void announce(const Run *run, const Engine *engine, MemoryPlan plan, Host
 
 // A CPU's weights and activations get what the rest leaves of the host's memory.
 static bool fit(MemoryPlan *plan, HostPlan *host, const Run *run, Engine *engine, const char *cure, GError **error) {
-    Workload workload = workload_of(run);
+    Workload workload = workload_of(run, engine);
     *host = host_plan(run, engine, workload.fit_rows);
     if (host->all > run->binding.host_memory)
         return refuse_on_host(run, *host, error);
@@ -88,7 +92,10 @@ static bool fit(MemoryPlan *plan, HostPlan *host, const Run *run, Engine *engine
 bool memory_plan_apply(Run *run, Engine *engine, GError **error) {
     MemoryPlan plan = {0};
     HostPlan host;
-    if (!fit(&plan, &host, run, engine, "shorten them, or give a rank more", error))
+    if (!fit(&plan, &host, run, engine,
+             run->cached_tokens ? "that counts the cache, so lower --max-tokens or take a smaller --arm"
+                                : "shorten them, or give a rank more",
+             error))
         return false;
     if (json_object_get(run->memory_plans, type_name(engine->type)))
         return true;

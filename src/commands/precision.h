@@ -13,6 +13,11 @@ enum { PROBE_TOKENS = 256 };
 // The start of the first scored window, on which the floor is measured.
 Window precision_probe(const Run *run);
 
+static inline int64_t precision_probe_length(const Run *run) {
+    Window probe = precision_probe(run);
+    return window_length(probe.context, probe.scored);
+}
+
 // The most KL that rounding alone can put between two passes in the run's usual operands.
 double precision_noise(const Run *run);
 

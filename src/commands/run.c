@@ -6,6 +6,7 @@
 #include "base/stored.h"
 #include "cluster/cluster.h"
 #include "commands/delivery.h"
+#include "commands/diagnosis.h"
 #include "commands/precision.h"
 #include "output/claim.h"
 
@@ -67,7 +68,7 @@ static bool check_tokens_hash(Run *run, GError **error) {
 
 bool run_open_model(Run *run, GError **error) {
     run->model = model_open(run->inputs.model.folder, &run->inputs.config, error);
-    return run->model != NULL;
+    return run->model || diagnose_model(run->inputs.model.folder, HUB_WEIGHTS, error);
 }
 
 char *run_model_title(const Run *run) {
@@ -151,6 +152,8 @@ bool run_job(Options *options, Job job, GError **error) {
                                     "weights", options->weights, "device", run.binding.device->name, "precision",
                                     type_name(run.precision), "floor_kl", json_figure(run.floor_kl), "memory_plans",
                                     run.memory_plans));
+        if (run.floor_kl > 0)
+            json_object_set_new(results.summary, "floor_length", json_integer(precision_probe_length(&run)));
     }
     return delivery_finish(&run.folder, &results, run.inputs.tokenizer, error);
 }

@@ -19,7 +19,8 @@ typedef struct {
     // For the memory plan, from a job's `prepare`: its arms or ones as large, `ref` first; and its use of fit text.
     GPtrArray *arms;
     bool fits, needs_backward;
-    bool decodes; // so the packed cache's ops are checked too
+    bool decodes;          // so the packed cache's ops are checked too
+    int64_t cached_tokens; // of the last arm's packed cache, which stays beside the passes
     // Or: it scores nothing, and takes the first sample through the layers once, with this much else on the device.
     bool is_one_pass;
     size_t held_bytes;

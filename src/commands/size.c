@@ -88,8 +88,7 @@ static void drop_unavailable(GPtrArray *arms, Results *results) {
 // Rank 0 only. `text` becomes that of size.json.
 static bool work_out(char **text, ResultFolder *folder, Options *options, GError **error) {
     g_auto(Inputs) inputs = inputs_new();
-    if (!inputs_fetch(&inputs.model, &options->model, HUB_CONFIG, error) ||
-        !inputs_read_config(&inputs, options, error))
+    if (!inputs_fetch_config(&inputs, options, error))
         return false;
     g_autofree char *title = inputs_model_title(&inputs, options);
     g_auto(Results) figures = results_new();

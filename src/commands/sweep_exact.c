@@ -17,11 +17,17 @@ typedef struct {
     int windows;
 } Work;
 
+// Trials of later layers are cheaper. Groups come from both ends in turn, so that the pace is even and the ETA holds.
+static guint first_trial(const Work *work, int turn) {
+    int groups = (int)divide_up(work->trials->len, TASK_TRIALS);
+    return (turn % 2 ? groups - 1 - turn / 2 : turn / 2) * TASK_TRIALS;
+}
+
 static bool run_trials(void *result, int task, void *context, GError **error) {
     const Work *work = context;
     g_autoptr(GPtrArray) arms = arm_list_new();
     g_ptr_array_add(arms, arm_reference(work->sweep->config));
-    for (guint i = task / work->windows * TASK_TRIALS; i < work->trials->len && arms->len <= TASK_TRIALS; i++) {
+    for (guint i = first_trial(work, task / work->windows); i < work->trials->len && arms->len <= TASK_TRIALS; i++) {
         Trial trial = g_array_index(work->trials, Trial, i);
         Arm *arm = arm_reference(work->sweep->config);
         arm->formats[trial.cell] = sweep_format(work->sweep, trial.format);
@@ -71,12 +77,14 @@ bool sweep_exactly(Sweep *sweep, Run *run, const bool *layers, GError **error) {
     sweep->gradient_kl = g_new(double, count);
     for (size_t i = 0; i < count; i++)
         sweep->gradient_kl[i] = sweep->prices[i].kl;
-    for (guint i = 0; i < trials->len; i++) {
-        Price *price = sweep_price(sweep, g_array_index(trials, Trial, i).cell, g_array_index(trials, Trial, i).format);
-        price->kl = 0;
-        for (int window = 0; window < work.windows; window++)
-            price->kl += weight_of(run, window) *
-                         kl[((size_t)i / TASK_TRIALS * work.windows + window) * TASK_TRIALS + i % TASK_TRIALS];
+    for (int task = 0; task < tasks; task++) {
+        guint first = first_trial(&work, task / work.windows);
+        for (guint i = first; i < MIN(first + TASK_TRIALS, trials->len); i++) {
+            Price *price =
+                sweep_price(sweep, g_array_index(trials, Trial, i).cell, g_array_index(trials, Trial, i).format);
+            price->kl = (task % work.windows ? price->kl : 0) +
+                        weight_of(run, task % work.windows) * kl[(size_t)task * TASK_TRIALS + i - first];
+        }
     }
     return true;
 }

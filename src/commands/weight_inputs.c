@@ -57,6 +57,8 @@ bool weight_inputs_read(WeightInputs *inputs, const Run *run, Results *results, 
         prepare_gguf(inputs, run, results);
     g_autofree char *texts = g_strjoinv("\n", inputs->prompt_texts), *keys = json_dumps(inputs->gguf_keys, 0);
     g_string_append_printf(state, "%s\n%s", texts, keys ? keys : "");
+    for (int i = 0; i < run->inputs.config.end_count; i++)
+        g_string_append_printf(state, " %d", run->inputs.config.end_tokens[i]);
     return true;
 }
 

@@ -10,7 +10,11 @@ typedef enum {
     HUB_WEIGHTS = 4,   // one of hub_weight_files, and an index's shards
     HUB_SERVING = 8,   // whichever of the small files that a serving engine reads are there, unless offline
     HUB_CHAT = 16,     // the tokenizer's settings and chat template, unless they are known to be absent
+    HUB_SETTINGS = 32, // the tokenizer's settings if they are there, unless offline
+    HUB_ENDS = 64,     // the same for the generation's, which name the tokens that end a text
 } HubParts;
+
+#define HUB_NOT_GGUF "kvcal reads no GGUF: name the model that it was converted from, in transformers' format"
 
 // The repository that a short name stands for, with any @REVISION. A folder, and any other name, stays as it is.
 char *hub_full_name(const char *name);

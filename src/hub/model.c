@@ -71,20 +71,26 @@ static bool gather_if_present(HubRepo *repo, const char *file, GError **error) {
     return false;
 }
 
+// Offline, a cache that another program has filled, or a mirror, cannot tell an absent file from one that was not
+// fetched.
+static bool gather_if_online(HubRepo *repo, const char *file, GError **error) {
+    return repo->settings.offline || gather_if_present(repo, file, error);
+}
+
 static bool gather_serving_files(HubRepo *repo, GError **error) {
     static const char *const files[] = {"tokenizer.json",
                                         "tokenizer.model",
                                         HUB_TOKENIZER_SETTINGS,
                                         "special_tokens_map.json",
                                         "added_tokens.json",
-                                        "generation_config.json",
+                                        HUB_GENERATION_SETTINGS,
                                         HUB_CHAT_TEMPLATE,
                                         "chat_template.json",
                                         "preprocessor_config.json",
                                         "processor_config.json",
                                         "video_preprocessor_config.json"};
-    for (size_t i = 0; i < G_N_ELEMENTS(files) && !repo->settings.offline; i++)
-        if (!gather_if_present(repo, files[i], error))
+    for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
+        if (!gather_if_online(repo, files[i], error))
             return false;
     return true;
 }
@@ -96,6 +102,8 @@ static bool gather_parts(HubRepo *repo, const void *wanted, GError **error) {
            (!(parts & HUB_TOKENIZER) || gather_tokenizer(repo, error)) &&
            (!(parts & HUB_CHAT) || (gather_if_present(repo, HUB_TOKENIZER_SETTINGS, error) &&
                                     gather_if_present(repo, HUB_CHAT_TEMPLATE, error))) &&
+           (!(parts & HUB_SETTINGS) || gather_if_online(repo, HUB_TOKENIZER_SETTINGS, error)) &&
+           (!(parts & HUB_ENDS) || gather_if_online(repo, HUB_GENERATION_SETTINGS, error)) &&
            (!(parts & HUB_WEIGHTS) || gather_weights(repo, error)) &&
            (!(parts & HUB_SERVING) || gather_serving_files(repo, error));
 }
@@ -111,6 +119,11 @@ bool hub_fetch_model(HubModel *model, const char *name, HubParts parts, GError *
         model->folder = g_strdup(name);
         return true;
     }
+    if (g_regex_match_simple("\\.gguf$|-gguf:", name, G_REGEX_CASELESS | G_REGEX_RAW, 0))
+        return fail_input(error, "the model %s is a GGUF file, and " HUB_NOT_GGUF, name);
+    if (strstr(name, "://")) // not quoted, as an address can hold a token
+        return fail_input(error,
+                          "the model is an address: write only its OWNER/NAME, and set HF_ENDPOINT for a mirror");
     if (exists)
         return fail_input(error, "the model %s is a file: name a folder with " CONFIG " and the weights, or a .pt file",
                           name);

@@ -7,7 +7,11 @@
 extern const char *const hub_tokenizer_files[], *const hub_weight_files[];
 #define HUB_INDEX_SUFFIX ".index.json"
 #define HUB_TOKENIZER_SETTINGS "tokenizer_config.json"
+#define HUB_GENERATION_SETTINGS "generation_config.json"
 #define HUB_CHAT_TEMPLATE "chat_template.jinja"
+
+// How a file starts that Git LFS has not yet replaced.
+#define HUB_LFS_POINTER "version https://git-lfs"
 
 // The first of `files` that the folder has; if it has none, the first.
 const char *hub_pick_file(const char *folder, const char *const *files);

@@ -54,7 +54,7 @@ static bool read_torch_header(Shard *shard, uint64_t *data_bytes, GError **error
 static bool read_header(Shard *shard, uint64_t *data_bytes, GError **error) {
     size_t size;
     const char *bytes = g_bytes_get_data(shard->bytes, &size);
-    const char *pointer_file = "version https://git-lfs";
+    const char *pointer_file = HUB_LFS_POINTER;
     if (size > strlen(pointer_file) && memcmp(bytes, pointer_file, strlen(pointer_file)) == 0)
         return fail_input(error, "%s is a Git LFS pointer, not the weights; run `git lfs pull`", shard->path);
     if (!g_str_has_suffix(shard->path, ".safetensors"))

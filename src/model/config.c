@@ -177,7 +177,7 @@ static void add_end_tokens(ModelConfig *config, json_t *value) {
     for (size_t i = 0; i < MAX(json_array_size(value), 1) && config->end_count < END_TOKENS_MAX; i++) {
         json_t *each = json_is_array(value) ? json_array_get(value, i) : value;
         json_int_t id = json_integer_value(each);
-        if (json_is_integer(each) && id >= 0 && id < config->vocabulary)
+        if (json_is_integer(each) && id >= 0 && id < config->vocabulary && !config_ends_text(config, (int32_t)id))
             config->end_tokens[config->end_count++] = (int32_t)id;
     }
 }
@@ -267,6 +267,13 @@ bool config_read(ModelConfig *config, const char *path, const char *rope_scaling
     g_autoptr(GError) cause = NULL;
     return file && (read_settings(config, (Settings){file, &cause}, rope_override) ||
                     fail_input(error, "%s: %s", path, cause->message));
+}
+
+bool config_add_end_tokens(ModelConfig *config, const char *folder, GError **error) {
+    g_autofree char *path = g_build_filename(folder, HUB_GENERATION_SETTINGS, NULL);
+    g_autoptr(json_t) settings = g_file_test(path, G_FILE_TEST_EXISTS) ? json_file_read(path, error) : json_object();
+    add_end_tokens(config, json_object_get(settings, "eos_token_id"));
+    return settings != NULL;
 }
 
 bool config_check_tokens(const ModelConfig *config, const int32_t *tokens, int64_t count, GError **error) {

@@ -101,5 +101,8 @@ bool config_read(ModelConfig *config, const char *path, const char *rope_scaling
 // From the object that config.json holds, which gains the family's defaults. `error` is not NULL.
 bool config_from_json(ModelConfig *config, json_t *settings, GError **error);
 
+// Those of the folder's generation_config.json, if it has one. Chat models often name the end of a turn only there.
+bool config_add_end_tokens(ModelConfig *config, const char *folder, GError **error);
+
 // Refuses an id outside the vocabulary.
 bool config_check_tokens(const ModelConfig *config, const int32_t *tokens, int64_t count, GError **error);

@@ -52,6 +52,16 @@ Decoder *decoder_new_many(Engine *engine, const Arm *arm, int sequences, int64_t
     return arena_check(arena, "decoding", error) ? g_steal_pointer(&decoder) : NULL;
 }
 
+size_t decoder_bytes(const Engine *engine, const Arm *arm, int64_t capacity) {
+    const ModelConfig *config = arm->config;
+    size_t states = delta_state_floats(&config->delta) * sizeof(float) * (config->layers - config->cached_count);
+    size_t expansions = config_has_latent(config)
+                            ? (size_t)config->layers * config->heads * side_width(config, SIDE_VALUES) *
+                                  (config->latent.plain_size + config->latent.value_size) * type_bytes(engine->type)
+                            : 0;
+    return packed_cache_planned_bytes(arm, engine->type, capacity) + states + expansions;
+}
+
 void decoder_free(Decoder *decoder) {
     if (!decoder)
         return;

@@ -12,6 +12,9 @@ Decoder *decoder_new_many(Engine *engine, const Arm *arm, int sequences, int64_t
 void decoder_free(Decoder *decoder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)
 
+// What a decoder of one sequence holds on the device, but for small buffers of one row.
+size_t decoder_bytes(const Engine *engine, const Arm *arm, int64_t capacity);
+
 // Starts a sequence for each prompt, which has at least one token. They go through each layer together, and read what
 // `evaluate` simulates.
 bool decoder_prefill_many(Decoder *decoder, Batch prompts, GError **error);

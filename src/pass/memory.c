@@ -24,7 +24,7 @@ static MemoryPlan measure(const Engine *engine, const Workload *workload) {
                            : forward_first_group(engine, workload->window, arms, workload->held_bytes).bytes;
         return (MemoryPlan){bytes <= engine_spare_bytes(engine), engine_planned_weight_bytes(engine), bytes, 1};
     }
-    size_t outcome_bytes = arms.count * forward_outcome_bytes(engine, workload->window);
+    size_t outcome_bytes = workload->held_bytes + arms.count * forward_outcome_bytes(engine, workload->window);
     size_t bytes = MAX(outcome_bytes + score_bytes(engine, workload->window, arms.count), fit_bytes(engine, workload));
     if (engine->type != TYPE_F32)
         bytes = MAX(bytes, probe_rounding_bytes(engine, workload->probe));

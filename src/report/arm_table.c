@@ -198,8 +198,8 @@ static void add_notes(Page *page, const json_t *summary) {
     double floor = json_member_number(summary, "floor_kl"),
            perplexity = json_member_number(json_array_get(arms, 0), "ppl");
     if (floor > 0)
-        page_say(page, "Rounding floor: %s arithmetic alone has a KL of %.2g from f32, measured on a short probe.",
-                 precision, floor);
+        page_say(page, "Rounding floor: %s arithmetic alone has a KL of %.2g from f32, measured on %d tokens.",
+                 precision, floor, json_member_count(summary, "floor_length"));
     else if (*precision)
         page_say(page, "Rounding floor: none, as the arithmetic is f32.");
     size_t i;
@@ -252,15 +252,6 @@ void page_plan_answer(Page *page, const json_t *summary) {
 }
 
 void page_missed_limit(Page *page, const json_t *summary) {
-    double limit = json_member_number(json_object_get(summary, "budget"), "max_kl");
-    size_t i;
-    json_t *arm;
-    json_array_foreach(json_object_get(summary, "arms"), i, arm) {
-        if (g_str_equal(json_member_text(arm, "arm", ""), "plan") &&
-            fmax(json_member_number(arm, "mean_kl"), json_member_number(arm, "recall_kl")) > limit)
-            page_warn(page,
-                      "The plan misses --max-kl %g on the held-out spans of %d tokens; fit it on text that is more "
-                      "like them.",
-                      limit, json_member_count(arm, "length"));
-    }
+    if (json_object_get(summary, "missed_limit"))
+        page_warn(page, "Failed: %s.", json_member_text(summary, "missed_limit", ""));
 }

@@ -110,6 +110,21 @@ static bool parse_file(TokenizerFile *file, const char *path, GError **error) {
     return settings && sentencepiece_read(file, settings, error);
 }
 
+// DeepSeek's models were trained with BOS, and ask for it only in tokenizer_config.json.
+static bool add_bos_of_settings(Tokenizer *tokenizer, GError **error) {
+    if (tokenizer->prefix->len || !g_str_has_suffix(tokenizer->path, ".json"))
+        return true;
+    g_autoptr(json_t) settings = tokenizer_settings_read(tokenizer->path, error);
+    const char *bos = tokenizer_settings_token(settings, "bos_token", NULL);
+    if (!bos || !json_is_true(json_object_get(settings, "add_bos_token")))
+        return settings != NULL;
+    g_autoptr(GArray) ids = tokenizer_encode(tokenizer, bos, strlen(bos), false, error);
+    if (!ids)
+        return false;
+    g_array_append_vals(tokenizer->prefix, ids->data, ids->len);
+    return ids->len == 1 || fail_input(error, HUB_TOKENIZER_SETTINGS " asks for the BOS '%s', which is no token", bos);
+}
+
 static bool read_stages(Tokenizer *tokenizer, GBytes *bytes, GError **error) {
     tokenizer->file = tokenizer_file_new(bytes);
     if (!parse_file(&tokenizer->file, tokenizer->path, error))
@@ -122,7 +137,8 @@ static bool read_stages(Tokenizer *tokenizer, GBytes *bytes, GError **error) {
            (tokenizer->pretokenizer = pretokenizer_read(root, error)) &&
            (tokenizer->added = added_tokens_read(root, &tokenizer->vocabulary, tokenizer->normalizer, error)) &&
            (tokenizer->decoder = detokenizer_read(root, error)) &&
-           steps_read(root, "post_processor", "processors", add_post_processor, tokenizer, error);
+           steps_read(root, "post_processor", "processors", add_post_processor, tokenizer, error) &&
+           add_bos_of_settings(tokenizer, error);
 }
 
 Tokenizer *tokenizer_open(const char *path, GError **error) {

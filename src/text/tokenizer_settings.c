@@ -16,7 +16,8 @@ static bool add_template(json_t *settings, const char *path, GError **error) {
 json_t *tokenizer_settings_read(const char *tokenizer_path, GError **error) {
     g_autofree char *path = path_if_present(tokenizer_path, HUB_TOKENIZER_SETTINGS),
                     *template = path_if_present(tokenizer_path, HUB_CHAT_TEMPLATE);
-    g_autoptr(json_t) settings = path ? json_file_read(path, error) : json_object();
+    // transformers writes 10^30 for a model_max_length that it does not know.
+    g_autoptr(json_t) settings = path ? json_file_read_reals(path, error) : json_object();
     return settings && (!template || add_template(settings, template, error)) ? g_steal_pointer(&settings) : NULL;
 }
 
