@@ -5,6 +5,7 @@ import oracle
 import pytest
 import tiny_models
 from program import SMALL, SMALL_WINDOW
+from test_bad_input import edit_config
 
 ARMS = {
     "mm2": (oracle.uniform("mm2"), 0),
@@ -126,12 +127,15 @@ def test_ids_from_tokenize_give_the_texts_result(kvcal, own_llama, tmp_path):
     )
     (tmp_path / "ids").write_text(printed)
     job = ["evaluate", "--model", own_llama, *SMALL]
-    assert kvcal.job(*job, "--tokens", "ids").arms == kvcal.job(*job).arms
+    expected = kvcal.job(*job).arms
+    assert kvcal.job(*job, "--tokens", "ids").arms == expected
 
     (own_llama / "tokenizer.json").unlink()
     bare = kvcal.job(*job, "--tokens", "ids")
     assert bare.datasets["scores/tokens"].ravel().tolist() == [int(i) for i in printed.split()[: 3 * SMALL_WINDOW]]
     assert "No BOS" in bare.stderr
+    edit_config(own_llama, bos_token_id=tiny_models.BOS)
+    assert kvcal.job(*job, "--tokens", "ids").arms == expected
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])

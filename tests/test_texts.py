@@ -146,7 +146,7 @@ def test_a_jobs_lists_start_from_its_folder(kvcal, swept):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        (["evaluate", *SMALL, "--text", "a", "copy"], "a and copy, whose scored windows are mostly the same"),
+        (["evaluate", *SMALL, "--text", "a", "copy"], "windows of copy mostly repeat those of an earlier --text"),
         (["evaluate", *SMALL, "--text", "a", "--fit-text", "other", "copy"], "is also in the scored windows"),
         ([*SMALL_MSE, "--text", "a", "--fit-text", "other", "copy"], "--fit-text copy is also in the scored"),
         ([*SMALL_MSE, "--text", "other", "a", "--fit-text", "rest"], "--fit-text rest is also in the scored"),

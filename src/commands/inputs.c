@@ -108,7 +108,7 @@ bool inputs_open_needed_tokenizer(Tokenizer **tokenizer, Options *options, GErro
     if (*tokenizer)
         return true;
     if (optional && cause->code == EXIT_BAD_INPUT) {
-        log_say("No BOS is put into the windows, as there is no tokenizer: %s", cause->message);
+        log_say("There is no tokenizer: %s", cause->message);
         return true;
     }
     g_propagate_error(error, g_steal_pointer(&cause));

@@ -15,6 +15,7 @@ typedef struct {
     const Options *options;
     const GPtrArray *texts, *fit;      // of Source
     int64_t length, counts[SET_COUNT]; // of a window; and each set's windows, which for the first two are of each text
+    int32_t bos;                       // or -1
 } Cutter;
 
 static bool add_span_end(GArray *ends, const char *word, const Options *options, GError **error) {
@@ -89,7 +90,7 @@ static bool encode_enough(const Cutter *cutter, Source *source, int64_t scored, 
 }
 
 static void add_window(const Cutter *cutter, Set set, const int32_t *ids, int64_t length) {
-    samples_add_windows(&cutter->sets[set], ids, 1, length, cutter->tokenizer ? tokenizer_bos(cutter->tokenizer) : -1);
+    samples_add_windows(&cutter->sets[set], ids, 1, length, cutter->bos);
 }
 
 // From the start of each text. Gives the token after them.
@@ -102,17 +103,14 @@ static int64_t add_scored_windows(const Cutter *cutter, Set set, int64_t length)
 
 // A copy would count twice in the figures of all texts, and narrow their intervals.
 static bool check_texts_differ(const Cutter *cutter, GError **error) {
-    int64_t count = cutter->counts[SET_SCORED];
-    for (guint i = 0; i + 1 < cutter->texts->len; i++) {
-        g_auto(Samples) own = samples_new();
-        const Samples *scored = &cutter->sets[SET_SCORED];
-        samples_add_windows(&own, batch_sample(samples_batch(scored, i * count, 1), 0), count, cutter->length, -1);
-        g_autoptr(GHashTable) runs = overlap_runs(&own);
-        for (guint j = i + 1; j < cutter->texts->len; j++)
-            if (overlap_is_copy(runs, batch_sample(samples_batch(scored, j * count, 1), 0), count * cutter->length))
-                return fail_input(error,
-                                  "--text has %s and %s, whose scored windows are mostly the same; leave one out",
-                                  ((Source *)cutter->texts->pdata[i])->name, ((Source *)cutter->texts->pdata[j])->name);
+    int64_t length = cutter->counts[SET_SCORED] * cutter->length;
+    const int32_t *ids = (const int32_t *)cutter->sets[SET_SCORED].tokens->data;
+    g_autoptr(GHashTable) earlier = g_hash_table_new(NULL, NULL);
+    for (guint i = 1; i < cutter->texts->len; i++) {
+        overlap_add_runs(earlier, ids + (i - 1) * length, length);
+        if (overlap_is_copy(earlier, ids + i * length, length))
+            return fail_input(error, "the scored windows of %s mostly repeat those of an earlier --text; leave it out",
+                              ((Source *)cutter->texts->pdata[i])->name);
     }
     return true;
 }
@@ -303,11 +301,22 @@ static bool cut_for_calibrate(Cutter *cutter, GError **error) {
            add_recall(cutter, error);
 }
 
+// Many models name a BOS that their texts never start with, so without a tokenizer the ids must show it.
+static int32_t find_bos(const Tokenizer *tokenizer, const Source *source, const ModelConfig *config) {
+    if (tokenizer)
+        return tokenizer_bos(tokenizer);
+    if (source->ids->len && *ids_at(source, 0) == config->start_token)
+        return config->start_token;
+    log_say("No BOS is put into the windows, as the ids do not start with config.json's bos_token_id.");
+    return -1;
+}
+
 bool splits_cut(Samples sets[SET_COUNT], const GPtrArray *texts, const GPtrArray *fit, const Tokenizer *tokenizer,
                 const ModelConfig *config, const Options *options, GError **error) {
-    Cutter cutter = {sets, tokenizer, options, texts, fit, window_length(options->context, options->scored), {0}};
+    Cutter cutter = {sets, tokenizer, options, texts, fit, window_length(options->context, options->scored), {0}, -1};
     if (options->command == EXTRACT)
         return cut_for_extract(&cutter, texts->pdata[0], error);
+    cutter.bos = find_bos(tokenizer, texts->pdata[0], config);
     if (options->command == CALIBRATE)
         return cut_for_calibrate(&cutter, error);
     return cut_for_evaluate(&cutter, options->command == WEIGHTS ? 0 : splits_fit_length(options, config), error);

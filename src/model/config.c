@@ -216,6 +216,8 @@ static bool read_usual_keys(ModelConfig *config, Settings settings, json_t *rope
     config->mlp_bias = read_switch(settings, family->mlp_bias);
     config->parallel_residual = read_switch(settings, family->parallel_residual);
     config->tied_head |= settings_switch(settings, "tie_word_embeddings", false);
+    double start = json_member_number(settings.object, "bos_token_id");
+    config->start_token = start >= 0 && start < config->vocabulary ? (int32_t)start : -1;
     add_end_tokens(config, json_object_get(settings.object, "eos_token_id"));
     read_rotary(config, settings, false, rope_override);
     if (family->local_theta_key)

@@ -41,6 +41,7 @@ typedef struct {
     Rotary rotary;
     Rotary local_rotary; // of the sliding layers; of size 0 unless they have their own
     BlockShape fp8_block;
+    int32_t start_token; // bos_token_id, or -1
     int end_count;
     int32_t end_tokens[END_TOKENS_MAX]; // any of which ends a text
     double step, tokens_seen;           // of the training, or NaN if the checkpoint does not say

@@ -20,12 +20,16 @@ static int occurrences(GHashTable *runs, guint hash) {
     return GPOINTER_TO_INT(g_hash_table_lookup(runs, GUINT_TO_POINTER(hash)));
 }
 
-GHashTable *overlap_runs(const Samples *samples) {
-    GHashTable *runs = g_hash_table_new(NULL, NULL);
-    for (guint first = 0; first + RUN <= samples->tokens->len; first++) {
-        guint hash = hash_run(&g_array_index(samples->tokens, int32_t, first));
+void overlap_add_runs(GHashTable *runs, const int32_t *ids, int64_t length) {
+    for (int64_t first = 0; first + RUN <= length; first++) {
+        guint hash = hash_run(ids + first);
         g_hash_table_insert(runs, GUINT_TO_POINTER(hash), GINT_TO_POINTER(occurrences(runs, hash) + 1));
     }
+}
+
+GHashTable *overlap_runs(const Samples *samples) {
+    GHashTable *runs = g_hash_table_new(NULL, NULL);
+    overlap_add_runs(runs, (const int32_t *)samples->tokens->data, samples->tokens->len);
     return runs;
 }
 

@@ -5,6 +5,7 @@
 
 // How often each run occurs.
 GHashTable *overlap_runs(const Samples *samples);
+void overlap_add_runs(GHashTable *runs, const int32_t *ids, int64_t length);
 
 // Whether more than half of `ids` is among the runs.
 bool overlap_is_copy(GHashTable *runs, const int32_t *ids, int64_t length);
