@@ -9,6 +9,8 @@
 // and would otherwise have the same errors, which attention adds up rather than averages.
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/random.h"
 #include "kernels/math/numbers.h"
 
@@ -49,12 +51,20 @@ SHARED_INLINE int trellis_nearest(int first_near, int subset) {
     return first_near + ((subset - first_near) & 3);
 }
 
+// Of the nearest level of a subset.
+SHARED_INLINE float trellis_error(float place, float weight, int first_near, int subset) {
+    float distance = place - (float)trellis_nearest(first_near, subset);
+    return weight * distance * distance;
+}
+
 // `branches` has the newest in bit 0.
-SHARED_INLINE int trellis_subset(uint64_t branches) {
+SHARED_INLINE int trellis_subset(uint32_t branches) {
     return (int)(((branches ^ branches >> 2) & 1) << 1 | (branches >> 1 & 1));
 }
 
-// The best branches for up to 64 values, the last in bit 0, after the two in `state`.
+enum { TRELLIS_BLOCK = 64 };
+
+// The best branches for up to a block of values, the last in bit 0, after the two in `state`.
 SHARED_INLINE uint64_t trellis_search(const float *x, int count, float unit, Levels levels, int state) {
     float costs[4], errors[4], next_costs[4];
     uint64_t paths[4], next_paths[4];
@@ -65,10 +75,8 @@ SHARED_INLINE uint64_t trellis_search(const float *x, int count, float unit, Lev
     for (int i = 0; i < count; i++) {
         float weight, place = trellis_place(levels, x[i] * unit, &weight);
         int first_near = trellis_first_near(levels, place);
-        for (int subset = 0; subset < 4; subset++) {
-            float distance = place - (float)trellis_nearest(first_near, subset);
-            errors[subset] = weight * distance * distance;
-        }
+        for (int subset = 0; subset < 4; subset++)
+            errors[subset] = trellis_error(place, weight, first_near, subset);
         for (int s = 0; s < 4; s++) {
             float low = costs[s >> 1] + errors[trellis_subset(s)];
             float high = costs[s >> 1 | 2] + errors[trellis_subset(s | 4)];
@@ -103,13 +111,17 @@ SHARED_INLINE void trellis_flip_signs(float *x, int size, int64_t position) {
     }
 }
 
+// Whether a vector with this sum of squares is in an f16 scale's reach.
+SHARED_INLINE bool trellis_can_scale(float energy) {
+    return energy > 1e-30f && energy < 1e30f;
+}
+
 // The scale makes the error orthogonal to the vector, so that attention scores are not shrunk on average.
 SHARED_INLINE uint32_t trellis_encode(float *x, int size, int bits) {
-    enum { BLOCK = 64 };
     float energy = 0, overlap = 0;
     for (int i = 0; i < size; i++)
         energy += x[i] * x[i];
-    if (!(energy > 1e-30f && energy < 1e30f)) { // beyond an f16 scale; a NaN stays
+    if (!trellis_can_scale(energy)) { // a NaN stays
         for (int i = 0; i < size; i++)
             x[i] *= 0;
         return 0;
@@ -117,13 +129,13 @@ SHARED_INLINE uint32_t trellis_encode(float *x, int size, int bits) {
     Levels levels = trellis_levels(bits);
     float unit = sqrtf((float)size / energy), weight;
     uint64_t branches = 0;
-    for (int first = 0; first < size; first += BLOCK) {
-        int count = size - first < BLOCK ? size - first : BLOCK;
+    for (int first = 0; first < size; first += TRELLIS_BLOCK) {
+        int count = size - first < TRELLIS_BLOCK ? size - first : TRELLIS_BLOCK;
         uint64_t path = trellis_search(x + first, count, unit, levels, (int)(branches & 3));
         for (int i = 0; i < count; i++) {
             branches = branches << 1 | (path >> (count - 1 - i) & 1);
             int first_near = trellis_first_near(levels, trellis_place(levels, x[first + i] * unit, &weight));
-            float level = trellis_level(levels, trellis_nearest(first_near, trellis_subset(branches)));
+            float level = trellis_level(levels, trellis_nearest(first_near, trellis_subset((uint32_t)branches)));
             overlap += level * x[first + i];
             x[first + i] = level;
         }

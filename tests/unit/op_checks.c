@@ -71,8 +71,37 @@ TEST(a_failed_device_is_told_from_a_full_one) {
     device->ops.close(device);
 }
 
+// The op checks give the fitted formats too few rows to fill a vector's lanes, since a GPU may break ties otherwise.
+TEST(every_cpu_path_gives_the_plain_trellis_codes) {
+    enum { ROWS = 75, BITS = 8, VALUES = ROWS * BITS * HEAD_SIZE_MAX };
+    static float in[VALUES], wanted[VALUES], got[VALUES];
+    Format formats[BITS];
+    for (int head = 0; head < BITS; head++)
+        formats[head] = (Format){.kind = FORMAT_FITTED, .bits = head + 1};
+    Device *oracle = cpu_open(NULL);
+    for (const int *size = (const int[]){8, 40, 64, 160, HEAD_SIZE_MAX, 0}; *size; size++) {
+        for (int i = 0; i < VALUES; i++) // one vector is all zeros
+            in[i] = i / *size == 50 * BITS ? 0 : (float)tan(3 * random_uniform(random_key(*size, i)) - 1.5);
+        Quantize call = {matrix_dense(wanted, TYPE_F32, ROWS, BITS * *size),
+                         matrix_dense(in, TYPE_F32, ROWS, BITS * *size), formats, *size, .start = 13};
+        oracle->ops.quantize(oracle, &call);
+        call.out.data = got;
+        for (const CpuPath *const *path = cpu_paths; *path; path++) {
+            if (!(*path)->runs_here())
+                continue;
+            Device *device = cpu_open(*path);
+            memset(got, 0, sizeof got);
+            device->ops.quantize(device, &call);
+            assert_memory_equal(got, wanted, matrix_bytes(call.out));
+            device->ops.close(device);
+        }
+    }
+    oracle->ops.close(oracle);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(faults_are_caught_and_named),
+                                       cmocka_unit_test(every_cpu_path_gives_the_plain_trellis_codes),
                                        cmocka_unit_test(a_failed_device_is_told_from_a_full_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,15 @@
 // The ops that make codes and read them exactly.
 #include "kernels/cpu/packed_rows.h"
 #include "kernels/cpu/tuned/path.h"
+#include "kernels/cpu/tuned/trellis_lanes.h"
+
+static void round_trip(float *x, int tokens, Format format, int64_t position, const Quantize *call) {
+    int size = call->head_size, done = 0;
+    bool is_trellis = format.kind == FORMAT_FITTED && !format.rotated && !format.group;
+    while (is_trellis && done + LANES <= tokens && trellis_round_trip(x + done * size, size, format, position + done))
+        done += LANES;
+    format_round_trip(x + done * size, tokens - done, size, format, call->scales, position + done, call->keys);
+}
 
 static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
     int size = call->head_size, heads = (int)call->in.cols / size;
@@ -14,8 +23,7 @@ static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
             memcpy(stored + row * size, matrix_at(call->in, group.first + row, head * size), size * sizeof *stored);
         if (call->waited)
             format_wait(stored, group.count * size, call->formats[head]);
-        format_round_trip(stored, group.count, size, call->formats[head], call->scales, call->start + group.first,
-                          call->keys);
+        round_trip(stored, group.count, call->formats[head], call->start + group.first, call);
         for (int row = 0; row < group.count; row++) {
             const float *x = matrix_at(call->in, group.first + row, head * size);
             for (int i = 0; call->difference && i < size; i++)

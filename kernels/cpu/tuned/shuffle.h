@@ -1,4 +1,4 @@
-// What moves values between a vector's lanes, and the rest of what decoding needs beyond simd.h.
+// What moves values between a vector's lanes.
 #pragma once
 
 #include "kernels/cpu/tuned/tile.h"
@@ -65,6 +65,30 @@ INLINE void transpose_square(Floats *rows) {
         for (int i = 0; i < LANES; i++)
             rows[i] = zipped[i];
     }
+}
+
+// to[col * to_step + row] = from[row * from_step + col], in words.
+static inline void transpose_words(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t rows,
+                                   int64_t cols) {
+    int64_t square_rows = 0, square_cols = 0;
+#ifdef X86_INTRINSICS
+    square_rows = rows - rows % LANES;
+    square_cols = cols - cols % LANES;
+    for (int64_t col = 0; col < square_cols; col += LANES)
+        for (int64_t row = 0; row < square_rows; row += LANES) {
+            Floats square[LANES];
+            UNROLLED_BY(16)
+            for (int i = 0; i < LANES; i++)
+                square[i] = load((const char *)from + 4 * ((row + i) * from_step + col));
+            transpose_square(square);
+            UNROLLED_BY(16)
+            for (int i = 0; i < LANES; i++)
+                store((char *)to + 4 * ((col + i) * to_step + row), square[i]);
+        }
+#endif
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t col = row < square_rows ? square_cols : 0; col < cols; col++)
+            memcpy((char *)to + 4 * (col * to_step + row), (const char *)from + 4 * (row * from_step + col), 4);
 }
 
 // The sum of each vector's lanes. Both arrays are padded to a multiple of LANES, and the vectors are spoilt.
