@@ -6,6 +6,9 @@
 // A task takes this many panels through each block of keys while that is in the cache.
 enum { TASK_PANELS = 4 };
 
+// An offset is raised only when a score passes it by this much. That is rare, so scores become weights in registers.
+static const float HEADROOM = 12;
+
 // Packed blocks, [kv head][block].
 typedef struct {
     uint32_t *keys, *values;
@@ -15,7 +18,8 @@ typedef struct {
 typedef struct {
     TileRow queries[HEAD_SIZE_MAX / PER_WORD];
     TileRow mixed[HEAD_SIZE_MAX];
-    TileRow max, sum; // of the scores so far, in base 2
+    TileRow offset;         // that is taken from the scores, in base 2; at most HEADROOM under the largest so far
+    TileRow sum, mixed_sum; // of the weights so far, and of the same as they were rounded for mixing
     Ints positions[TILE_VECTORS];
     int64_t first_position, last_position;
 } Panel;
@@ -48,56 +52,76 @@ static void panel_start(Panel *panel, const Work *work, int kv_head, int64_t fir
     panel->first_position = panel->positions[0][0];
     memset(panel->mixed, 0, call->head_size * sizeof(TileRow));
     for (int vector = 0; vector < TILE_VECTORS; vector++) {
-        panel->max[vector] = splat(-1e30f);
-        panel->sum[vector] = splat(0);
+        panel->offset[vector] = splat(-1e30f);
+        panel->sum[vector] = panel->mixed_sum[vector] = splat(0);
     }
 }
 
-static void panel_store(const Panel *panel, const Work *work, int kv_head, int64_t first_query) {
+static void panel_finish(const Panel *panel, const Work *work, int kv_head, int64_t first_query) {
     const Attention *call = work->call;
     Vectors out = {call->out, call->head_size, work->group, kv_head * work->group};
-    for (int col = 0; col < MIN(TILE_COLS, work->queries - first_query); col++) {
+    TileRow factors;
+    for (int vector = 0; vector < TILE_VECTORS; vector++)
+        factors[vector] = 1 / (PER_WORD == 1 ? panel->sum : panel->mixed_sum)[vector];
+    panel_store(out, first_query, panel->mixed, factors);
+    for (int col = 0; call->log_sum_exp && col < MIN(TILE_COLS, work->queries - first_query); col++) {
         int64_t query = first_query + col;
-        float sum = panel->sum[col / LANES][col % LANES];
-        panel_store_column(out, query, panel->mixed, col, 1 / sum);
-        if (call->log_sum_exp)
-            call->log_sum_exp[query / work->group * (call->out.cols / call->head_size) + out.first_head +
-                              query % work->group] = panel->max[col / LANES][col % LANES] * (float)M_LN2 + logf(sum);
+        call->log_sum_exp[query / work->group * (call->out.cols / call->head_size) + out.first_head +
+                          query % work->group] =
+            panel->offset[col / LANES][col % LANES] * (float)M_LN2 + logf(panel->sum[col / LANES][col % LANES]);
     }
 }
 
-static void mask_scores(TileRow *scores, const Panel *panel, Ages ages, int32_t first_key, int count) {
-    for (int key = 0; key < count; key++)
-        for (int vector = 0; vector < TILE_VECTORS; vector++)
-            scores[key][vector] = choose(ages_contain(ages, panel->positions[vector] - (first_key + key)),
-                                         scores[key][vector], splat(-INFINITY));
-}
-
-// Turns scores into words of weights in place, and gives the factor for what the panel has mixed so far.
-static void weigh_scores(TileRow *scores, TileRow rescale, Panel *panel, int count, float scale) {
-    TileRow max, sum;
-    for (int vector = 0; vector < TILE_VECTORS; vector++)
-        max[vector] = splat(-INFINITY);
-    for (int key = 0; key < count; key += 2)
-        for (int vector = 0; vector < TILE_VECTORS; vector++)
-            max[vector] = maximum(max[vector], maximum(scores[key][vector], scores[key + 1][vector]));
+// Only in the lanes that need it, so that no query's result depends on its neighbours.
+static void raise_offsets(Panel *panel, const Floats *highest, int head_size) {
     for (int vector = 0; vector < TILE_VECTORS; vector++) {
-        max[vector] = maximum(max[vector] * scale, panel->max[vector]);
-        rescale[vector] = power_of_two(panel->max[vector] - max[vector]);
-        panel->max[vector] = max[vector];
-        sum[vector] = splat(0);
+        Floats old = panel->offset[vector];
+        panel->offset[vector] = choose(highest[vector] > old + HEADROOM, highest[vector], old);
+        Floats factor = power_of_two(old - panel->offset[vector]);
+        panel->sum[vector] *= factor;
+        panel->mixed_sum[vector] *= factor;
+        for (int i = 0; i < head_size; i++)
+            panel->mixed[i][vector] *= factor;
     }
-    for (int key = 0; key < count; key += PER_WORD) {
+}
+
+// Gives whether any offset must be raised first.
+INLINE bool find_highest(Floats *highest, TileRow *scores, const Panel *panel, float scale) {
+    Ints is_over = {0};
+    UNROLLED
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        Floats max = scores[0][vector];
         UNROLLED
-        for (int vector = 0; vector < TILE_VECTORS; vector++) {
-            Floats weights[PER_WORD];
-            for (int i = 0; i < PER_WORD; i++)
-                sum[vector] += weights[i] = power_of_two(scores[key + i][vector] * scale - max[vector]);
-            scores[key / PER_WORD][vector] = to_words(weights);
-        }
+        for (int row = 1; row < TILE_ROWS; row++)
+            max = maximum(max, scores[row][vector]);
+        highest[vector] = max * scale;
+        is_over |= highest[vector] > panel->offset[vector] + HEADROOM;
     }
-    for (int vector = 0; vector < TILE_VECTORS; vector++)
-        panel->sum[vector] = panel->sum[vector] * rescale[vector] + sum[vector];
+    return lanes_any(is_over);
+}
+
+// Turns a tile of scores into words of weights. Only a log_sum_exp needs the sum of those before rounding.
+INLINE void weigh_scores(TileRow *words, TileRow *scores, Panel *panel, float scale, bool sums_exactly) {
+    UNROLLED
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        Floats offset = panel->offset[vector], sum = splat(0), mixed_sum = splat(0);
+        UNROLLED
+        for (int row = 0; row < TILE_ROWS; row += PER_WORD) {
+            Floats weights[PER_WORD];
+            UNROLLED
+            for (int i = 0; i < PER_WORD; i++) {
+                Floats exponent = scores[row + i][vector] * scale - offset;
+                sum += weights[i] = sums_exactly ? power_of_two(exponent) : word_power_of_two(exponent);
+            }
+            Floats word = words[row / PER_WORD][vector] = to_words(weights);
+            if (PER_WORD == 2)
+                mixed_sum = multiply_add(mixed_sum, word, to_words((const Floats[]){splat(1), splat(1)}));
+        }
+        if (sums_exactly)
+            panel->sum[vector] += sum;
+        if (PER_WORD == 2)
+            panel->mixed_sum[vector] += mixed_sum;
+    }
 }
 
 static void panel_attend(Panel *panel, const Work *work, Source source, int kv_head, int64_t block) {
@@ -106,16 +130,29 @@ static void panel_attend(Panel *panel, const Work *work, Source source, int kv_h
     int64_t end = MIN(panel->last_position - source.ages.lowest + 1 - base, BLOCK_VECTORS);
     if (begin >= end)
         return;
-    begin -= begin % TILE_ROWS;
-    int count = (int)round_up(end - begin, TILE_ROWS), head_size = work->call->head_size;
-    int64_t first_key = base + begin;
-    TileRow scores[BLOCK_VECTORS], rescale;
-    block_dots(scores, source.keys + offset, (int)begin, count, panel->queries, head_size);
-    if (panel->first_position - (first_key + count - 1) < source.ages.lowest ||
-        panel->last_position - first_key > source.ages.highest)
-        mask_scores(scores, panel, source.ages, (int32_t)first_key, count);
-    weigh_scores(scores, rescale, panel, count, work->call->scale * (float)M_LOG2E);
-    block_mix(panel->mixed, rescale, source.values + offset, (int)begin, count, scores, head_size);
+    int head_size = work->call->head_size, unmixed = (int)(begin - begin % TILE_ROWS), top = unmixed;
+    float scale = work->call->scale * (float)M_LOG2E;
+    TileRow weights[BLOCK_WORDS];
+    for (; top < end; top += TILE_ROWS) {
+        TileRow scores[TILE_ROWS], highest;
+        tile_dots(scores, source.keys + offset, top, panel->queries, head_size);
+        int32_t first_key = (int32_t)base + top;
+        if (panel->first_position - (first_key + TILE_ROWS - 1) < source.ages.lowest ||
+            panel->last_position - first_key > source.ages.highest)
+            FOR_TILE(row, vector)
+                scores[row][vector] = choose(ages_contain(source.ages, panel->positions[vector] - (first_key + row)),
+                                             scores[row][vector], splat(-INFINITY));
+        if (G_UNLIKELY(find_highest(highest, scores, panel, scale))) {
+            block_mix(panel->mixed, source.values + offset, unmixed, top - unmixed, weights, head_size);
+            raise_offsets(panel, highest, head_size);
+            unmixed = top;
+        }
+        if (PER_WORD == 1 || work->call->log_sum_exp)
+            weigh_scores(weights + (top - unmixed) / PER_WORD, scores, panel, scale, true);
+        else
+            weigh_scores(weights + (top - unmixed) / PER_WORD, scores, panel, scale, false);
+    }
+    block_mix(panel->mixed, source.values + offset, unmixed, top - unmixed, weights, head_size);
 }
 
 static void run_task(const Work *work, int kv_head, int64_t first_query) {
@@ -128,7 +165,7 @@ static void run_task(const Work *work, int kv_head, int64_t first_query) {
             for (int i = 0; i < count; i++)
                 panel_attend(&panels[i], work, *source, kv_head, block);
     for (int i = 0; i < count; i++)
-        panel_store(&panels[i], work, kv_head, first_query + i * TILE_COLS);
+        panel_finish(&panels[i], work, kv_head, first_query + i * TILE_COLS);
 }
 
 void OF_PATH(attention)(Device *device, const Attention *call) {

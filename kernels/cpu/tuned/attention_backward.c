@@ -5,7 +5,6 @@
 #include "kernels/cpu/tuned/path.h"
 
 enum { RUN_KEYS = 96, RUN_PANELS = RUN_KEYS / TILE_COLS, RUN_WORDS = RUN_KEYS / PER_WORD, LEAST_TASKS = 12 };
-enum { HEAD_PANELS_MAX = (HEAD_SIZE_MAX + TILE_COLS - 1) / TILE_COLS };
 
 // Of BLOCK_VECTORS queries. `mean` is each one's dot product of its output with that output's gradient.
 typedef struct {
@@ -27,7 +26,7 @@ typedef struct {
     int64_t first;
     TileRow keys[RUN_PANELS][HEAD_SIZE_MAX / PER_WORD], values[RUN_PANELS][HEAD_SIZE_MAX / PER_WORD];
     TileRow key_sums[RUN_PANELS][HEAD_SIZE_MAX], value_sums[RUN_PANELS][HEAD_SIZE_MAX];
-    TileRow keys_across[HEAD_PANELS_MAX][RUN_WORDS]; // with the head's values in the lanes
+    Floats keys_across[RUN_WORDS * HEAD_SIZE_MAX / LANES]; // [word of keys][padded size]
 } Run;
 
 static Vectors query_vectors(const Work *work, Matrix matrix, int kv_head) {
@@ -67,7 +66,6 @@ static void pack_block(const Work *work, int kv_head, int64_t block) {
 }
 
 static void run_start(Run *run, const Work *work, int kv_head, int64_t first) {
-    enum { VALUE_BYTES = 4 / PER_WORD };
     Vectors keys = key_vectors(work, work->call->keys, kv_head);
     run->first = first;
     for (int panel = 0; panel < RUN_PANELS; panel++) {
@@ -76,58 +74,75 @@ static void run_start(Run *run, const Work *work, int kv_head, int64_t first) {
         memset(run->key_sums[panel], 0, work->size * sizeof(TileRow));
         memset(run->value_sums[panel], 0, work->size * sizeof(TileRow));
     }
-    for (int key = 0; key < RUN_KEYS; key++) {
-        uint32_t words[HEAD_SIZE_MAX] = {0};
-        vectors_load(words, keys, first + key);
-        for (int i = 0; i < work->padded_size; i++)
-            memcpy((char *)run->keys_across[i / TILE_COLS][key / PER_WORD] + 4 * (i % TILE_COLS) +
-                       key % PER_WORD * VALUE_BYTES,
-                   (char *)words + i * VALUE_BYTES, VALUE_BYTES);
+    uint32_t words[HEAD_SIZE_MAX] = {0};
+    for (int word = 0; word < RUN_WORDS; word++) {
+        vectors_load_across(words, keys, first + word * PER_WORD);
+        for (int vector = 0; vector < work->padded_size / LANES; vector++)
+            run->keys_across[word * (work->padded_size / LANES) + vector] = load(words + vector * LANES);
     }
 }
 
 static void run_store(const Run *run, const Work *work, int kv_head, Matrix keys, Matrix values) {
-    for (int key = 0; key < MIN(RUN_KEYS, keys.rows - run->first); key++) {
-        panel_store_column(key_vectors(work, keys, kv_head), run->first + key, run->key_sums[key / TILE_COLS],
-                           key % TILE_COLS, work->call->scale);
-        panel_store_column(key_vectors(work, values, kv_head), run->first + key, run->value_sums[key / TILE_COLS],
-                           key % TILE_COLS, 1);
+    TileRow scales, ones;
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        scales[vector] = splat(work->call->scale);
+        ones[vector] = splat(1);
+    }
+    for (int panel = 0; panel < RUN_PANELS; panel++) {
+        int64_t first = run->first + panel * TILE_COLS;
+        panel_store(key_vectors(work, keys, kv_head), first, run->key_sums[panel], scales);
+        panel_store(key_vectors(work, values, kv_head), first, run->value_sums[panel], ones);
     }
 }
 
-// In place, scores become words of weights, and their gradients words of the scores' gradients. Those also go to
-// `by_query`, [query][RUN_WORDS].
-INLINE void differentiate(TileRow *scores, TileRow *slopes, uint32_t *by_query, const QueryFacts *facts, int first,
-                          int count, float scale, const Ages *mask, int32_t first_key) {
-    Ints lanes;
-    for (int lane = 0; lane < LANES; lane++)
-        lanes[lane] = lane;
-    for (int row = 0; row < count; row += PER_WORD) {
-        UNROLLED
-        for (int vector = 0; vector < TILE_VECTORS; vector++) {
-            Floats weights[PER_WORD], gradients[PER_WORD];
-            for (int i = 0, query = first + row; i < PER_WORD; i++, query++) {
-                weights[i] = power_of_two(scores[row + i][vector] * scale - facts->log_sum[query]);
-                if (mask)
-                    weights[i] =
-                        choose(ages_contain(*mask, facts->positions[query] - first_key - vector * LANES - lanes),
-                               weights[i], splat(0));
-                gradients[i] = weights[i] * (slopes[row + i][vector] - facts->mean[query]);
-                store_along_lanes(by_query + (row + i) * RUN_WORDS + vector * LANES / PER_WORD, gradients[i]);
-            }
-            scores[row / PER_WORD][vector] = to_words(weights);
-            slopes[row / PER_WORD][vector] = to_words(gradients);
+// Some queries of one block against one panel of a run.
+typedef struct {
+    const QueryFacts *facts;
+    Ages ages;
+    int32_t first_key;
+    float scale;
+} Meeting;
+
+INLINE void tile_to_words(TileRow *words, TileRow *values) {
+    FOR_TILE(row, vector)
+        if (row % PER_WORD == 0)
+            words[row / PER_WORD][vector] =
+                to_words((const Floats[]){values[row][vector], values[row + PER_WORD - 1][vector]});
+}
+
+// The weights of TILE_ROWS queries from `first` on, as floats and as words.
+INLINE void weigh_scores(TileRow *weights, TileRow *words, TileRow *scores, Meeting meeting, int first) {
+    const int32_t *positions = meeting.facts->positions + first;
+    FOR_TILE(row, vector)
+        scores[row][vector] =
+            word_power_of_two(scores[row][vector] * meeting.scale - meeting.facts->log_sum[first + row]);
+    if (positions[TILE_ROWS - 1] < 0 || positions[0] - (meeting.first_key + TILE_COLS - 1) < meeting.ages.lowest ||
+        positions[TILE_ROWS - 1] - meeting.first_key > meeting.ages.highest)
+        FOR_TILE(row, vector) {
+            Ints ages = positions[row] - meeting.first_key - vector * LANES - (Ints)lane_numbers();
+            scores[row][vector] = choose(ages_contain(meeting.ages, ages), scores[row][vector], splat(0));
         }
+    FOR_TILE(row, vector)
+        weights[row][vector] = scores[row][vector];
+    tile_to_words(words, scores);
+}
+
+// From the weights' gradients to words of the scores'. Those also go to `by_query`, [query][RUN_WORDS].
+INLINE void differentiate(TileRow *words, uint32_t *by_query, TileRow *slopes, TileRow *weights, const float *means) {
+    FOR_TILE(row, vector) {
+        slopes[row][vector] = weights[row][vector] * (slopes[row][vector] - means[row]);
+        store_along_lanes(by_query + row * RUN_WORDS + vector * LANES / PER_WORD, slopes[row][vector]);
     }
+    tile_to_words(words, slopes);
 }
 
 INLINE void add_query_tiles(float *sums, int padded_size, int vectors, const uint32_t *by_query, int count,
-                            const TileRow *keys) {
+                            const Floats *keys) {
     for (int top = 0; top < count; top += TILE_ROWS) {
         TileRow tile[TILE_ROWS];
         FOR_TILE(row, vector)
             tile[row][vector] = vector < vectors ? load(sums + (top + row) * padded_size + vector * LANES) : splat(0);
-        tile_multiply(tile, vectors, by_query + top * RUN_WORDS, RUN_WORDS, 1, keys, RUN_WORDS);
+        tile_multiply_strided(tile, vectors, by_query + top * RUN_WORDS, RUN_WORDS, 1, keys, padded_size, RUN_WORDS);
         FOR_TILE(row, vector)
             if (vector < vectors)
                 store(sums + (top + row) * padded_size + vector * LANES, tile[row][vector]);
@@ -135,11 +150,13 @@ INLINE void add_query_tiles(float *sums, int padded_size, int vectors, const uin
 }
 
 static void add_query_sums(float *sums, int padded_size, const uint32_t *by_query, int count, const Run *run) {
-    for (int left = 0; left < padded_size; left += TILE_COLS) {
-        const TileRow *keys = run->keys_across[left / TILE_COLS];
-        if (padded_size - left == LANES)
+    for (int left = 0, vectors; left < padded_size; left += vectors * LANES) {
+        const Floats *keys = run->keys_across + left / LANES;
+        // A tile of one vector has too few sums to keep the multipliers busy.
+        vectors = padded_size - left == 4 * LANES ? 2 : MIN(TILE_VECTORS, (padded_size - left) / LANES);
+        if (vectors == 1)
             add_query_tiles(sums + left, padded_size, 1, by_query, count, keys);
-        else if (padded_size - left == 2 * LANES)
+        else if (vectors == 2)
             add_query_tiles(sums + left, padded_size, 2, by_query, count, keys);
         else
             add_query_tiles(sums + left, padded_size, TILE_VECTORS, by_query, count, keys);
@@ -150,25 +167,26 @@ static void add_query_sums(float *sums, int padded_size, const uint32_t *by_quer
 static void run_meet(Run *run, const Work *work, Ages ages, int kv_head, int stripe, int64_t block, int first,
                      int count) {
     int64_t index = kv_head * work->blocks + block, offset = index * BLOCK_WORDS * work->size;
-    const QueryFacts *facts = &work->facts[index];
-    float scale = work->call->scale * (float)M_LOG2E;
+    Meeting meeting = {&work->facts[index], ages, (int32_t)run->first, work->call->scale * (float)M_LOG2E};
+    float *sums = query_sums(work, kv_head, stripe, block * BLOCK_VECTORS + first);
     uint32_t by_query[BLOCK_VECTORS * RUN_WORDS];
-    int32_t earliest = facts->positions[first], latest = facts->positions[first + count - 1];
-    for (int panel = 0; panel < RUN_PANELS; panel++) {
-        int32_t first_key = (int32_t)run->first + panel * TILE_COLS;
-        TileRow scores[BLOCK_VECTORS], slopes[BLOCK_VECTORS];
-        uint32_t *own = by_query + panel * TILE_COLS / PER_WORD;
-        block_dots(scores, work->query_rows + offset, first, count, run->keys[panel], work->size);
-        block_dots(slopes, work->given_rows + offset, first, count, run->values[panel], work->size);
-        if (latest < 0 || earliest - (first_key + TILE_COLS - 1) < ages.lowest || latest - first_key > ages.highest)
-            differentiate(scores, slopes, own, facts, first, count, scale, &ages, first_key);
-        else
-            differentiate(scores, slopes, own, facts, first, count, scale, NULL, first_key);
-        block_mix(run->value_sums[panel], NULL, work->given_columns + offset, first, count, scores, work->size);
-        block_mix(run->key_sums[panel], NULL, work->query_columns + offset, first, count, slopes, work->size);
+    for (int panel = 0; panel < RUN_PANELS; panel++, meeting.first_key += TILE_COLS) {
+        TileRow weight_words[BLOCK_WORDS], gradient_words[BLOCK_WORDS];
+        for (int top = 0; top < count; top += TILE_ROWS) {
+            // The queries' sums have left the cache since the last run.
+            for (int i = panel * 16; i < TILE_ROWS * work->padded_size; i += RUN_PANELS * 16)
+                __builtin_prefetch(sums + top * work->padded_size + i, 1, 2);
+            TileRow dots[TILE_ROWS], weights[TILE_ROWS];
+            tile_dots(dots, work->query_rows + offset, first + top, run->keys[panel], work->size);
+            weigh_scores(weights, weight_words + top / PER_WORD, dots, meeting, first + top);
+            tile_dots(dots, work->given_rows + offset, first + top, run->values[panel], work->size);
+            differentiate(gradient_words + top / PER_WORD, by_query + top * RUN_WORDS + panel * TILE_COLS / PER_WORD,
+                          dots, weights, meeting.facts->mean + first + top);
+        }
+        block_mix(run->value_sums[panel], work->given_columns + offset, first, count, weight_words, work->size);
+        block_mix(run->key_sums[panel], work->query_columns + offset, first, count, gradient_words, work->size);
     }
-    add_query_sums(query_sums(work, kv_head, stripe, block * BLOCK_VECTORS + first), work->padded_size, by_query, count,
-                   run);
+    add_query_sums(sums, work->padded_size, by_query, count, run);
 }
 
 static void run_sweep(Run *run, const Work *work, Ages ages, int kv_head, int stripe) {

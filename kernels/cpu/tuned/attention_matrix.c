@@ -18,7 +18,12 @@ static void score_rows(Matrix scores, const AttentionMatrix *call, const TileRow
     int64_t end = matrix_key_end(call, first_row + scores.rows - 1);
     for (int64_t panel = matrix_first_key(call, first_row) / TILE_COLS; panel * TILE_COLS < end; panel++) {
         TileRow dots[TASK_ROWS];
-        block_dots(dots, queries, 0, TASK_ROWS, panels + panel * head_size, head_size);
+        for (int top = 0; top < TASK_ROWS; top += TILE_ROWS) {
+            TileRow tile[TILE_ROWS];
+            tile_dots(tile, queries, top, panels + panel * head_size, head_size);
+            FOR_TILE(row, vector)
+                dots[top + row][vector] = tile[row][vector];
+        }
         for (int row = 0; row < scores.rows; row++)
             for (int vector = 0; vector < TILE_VECTORS; vector++)
                 store(matrix_at(scores, row, panel * TILE_COLS + vector * LANES), dots[row][vector] * call->scale);

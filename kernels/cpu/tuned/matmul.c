@@ -2,7 +2,7 @@
 #include <omp.h>
 
 #include "kernels/cpu/tuned/path.h"
-#include "kernels/cpu/tuned/tile.h"
+#include "kernels/cpu/tuned/shuffle.h"
 
 // DEPTH words of a panel stay in the first-level cache while a block's rows pass them from the second.
 enum { DEPTH = 192, BLOCK_ROWS = 128, BLOCK_PANELS = 8 };
@@ -38,13 +38,14 @@ Weights OF_PATH(pack_groups)(Device *device, const Matrix *parts, int part_count
 #pragma omp parallel for if (groups * panels * words * TILE_COLS > PARALLEL_VALUES)
     for (int64_t panel = 0; panel < groups * panels; panel++)
         for (int64_t first = 0; first < words; first += DEPTH)
-            for (int col = 0; col < TILE_COLS; col++) {
-                int64_t output = MIN(panel % panels * TILE_COLS + col, weights.outputs - 1),
-                        depth = MIN(DEPTH, words - first);
-                uint32_t run[DEPTH];
-                stacked_row_to_words(run, parts + panel / panels * group_parts, output, first * PER_WORD,
-                                     depth * PER_WORD, type);
-                tile_set_column(packed + panel * words + first, col, run, depth);
+            for (int left = 0; left < TILE_COLS; left += LANES) {
+                int64_t output = panel % panels * TILE_COLS + left, depth = MIN(DEPTH, words - first);
+                uint32_t runs[LANES][DEPTH];
+                for (int i = 0; i < LANES; i++)
+                    stacked_row_to_words(runs[i], parts + panel / panels * group_parts,
+                                         MIN(output + i, weights.outputs - 1), first * PER_WORD, depth * PER_WORD,
+                                         type);
+                transpose_words(&packed[panel * words + first][left / LANES], TILE_COLS, runs, DEPTH, LANES, depth);
             }
     return weights;
 }
@@ -100,27 +101,10 @@ typedef struct {
     int64_t words, padded_rows;
 } Product;
 
-typedef TileRow BlockSums[BLOCK_PANELS][BLOCK_ROWS];
-
-// Meanwhile fetches `upcoming`, the next stretch of weights, which would otherwise be waited for.
-static void multiply_panel(TileRow *block_sums, const uint32_t *in, int64_t rows, const TileRow *weights, int64_t depth,
-                           bool first, const char *upcoming) {
-    int64_t fetch_bytes = round_up(divide_up(DEPTH * sizeof(TileRow) * TILE_ROWS, rows), 64);
-    for (int64_t top = 0; top < rows; top += TILE_ROWS) {
-        for (const char *end = upcoming + fetch_bytes; upcoming < end; upcoming += 64)
-            __builtin_prefetch(upcoming, 0, 2);
-        TileRow sums[TILE_ROWS];
-        FOR_TILE(row, vector)
-            sums[row][vector] = first ? splat(0) : block_sums[top + row][vector];
-        tile_multiply(sums, TILE_VECTORS, in + top * DEPTH, DEPTH, 1, weights, depth);
-        FOR_TILE(row, vector)
-            block_sums[top + row][vector] = sums[row][vector];
-    }
-}
-
-// `values` is changed too.
-static void store_values(const Product *product, float *values, int64_t row, int64_t left, int panels) {
-    int64_t cols = MIN(panels * TILE_COLS, product->out.cols - left);
+// `sums` is changed too.
+static void store_row(const Product *product, Floats *sums, int64_t row, int64_t left) {
+    int64_t cols = MIN(TILE_COLS, product->out.cols - left);
+    float *values = (float *)sums;
     void *out = matrix_at(product->out, row, left);
     if (product->bias)
         for (int64_t col = 0; col < cols; col++)
@@ -132,13 +116,44 @@ static void store_values(const Product *product, float *values, int64_t row, int
         row_from_floats(out, product->out.type, values, cols);
 }
 
-static void store_block(const Product *product, BlockSums sums, int64_t top, int64_t rows, int64_t left, int panels) {
-    float values[BLOCK_PANELS * TILE_COLS] = {0};
-    for (int64_t row = 0; row < MIN(rows, product->out.rows - top); row++) {
-        for (int panel = 0; panel < panels; panel++)
-            for (int vector = 0; vector < TILE_VECTORS; vector++)
-                store(values + panel * TILE_COLS + vector * LANES, sums[panel][row][vector]);
-        store_values(product, values, top + row, left, panels);
+// Some rows against one panel, over the words from `first` on. `partial` carries their sums to the next words.
+// Meanwhile it fetches `upcoming`, the next stretch of weights, which would otherwise be waited for.
+static void multiply_panel(const Product *product, TileRow *partial, int64_t top, int64_t rows, int64_t panel,
+                           int64_t first, const char *upcoming) {
+    const TileRow *weights = product->weights + panel * product->words + first;
+    const uint32_t *in = product->in + first * product->padded_rows;
+    Matrix out = product->out;
+    int64_t depth = MIN(DEPTH, product->words - first), left = panel * TILE_COLS;
+    int64_t fetch_bytes = round_up(divide_up(MIN(DEPTH, product->words) * sizeof(TileRow) * TILE_ROWS, rows), 64);
+    bool is_last = first + depth == product->words;
+    bool stores_tiles = is_last && out.type == TYPE_F32 && left + TILE_COLS <= out.cols;
+    for (int64_t end = top + rows; top < end; top += TILE_ROWS, partial += TILE_ROWS) {
+        for (const char *fetched = upcoming + fetch_bytes; upcoming < fetched; upcoming += 64)
+            __builtin_prefetch(upcoming, 0, 2);
+        bool is_whole = stores_tiles && top + TILE_ROWS <= out.rows;
+        float *to = is_whole ? matrix_at(out, top, left) : NULL;
+        for (int row = 0; is_whole && row < TILE_ROWS; row++)
+            for (int col = 0; col < TILE_COLS; col += 16)
+                __builtin_prefetch(to + row * out.stride + col, 1, 2);
+        TileRow sums[TILE_ROWS];
+        FOR_TILE(row, vector)
+            sums[row][vector] = first ? partial[row][vector] : splat(0);
+        tile_multiply(sums, TILE_VECTORS, in + top * DEPTH, DEPTH, 1, weights, depth);
+        if (!is_whole) {
+            FOR_TILE(row, vector)
+                partial[row][vector] = sums[row][vector];
+            for (int row = 0; is_last && row < MIN(TILE_ROWS, out.rows - top); row++)
+                store_row(product, partial[row], top + row, left);
+            continue;
+        }
+        if (product->bias)
+            FOR_TILE(row, vector)
+                sums[row][vector] += load(product->bias + left + vector * LANES);
+        if (product->accumulate)
+            FOR_TILE(row, vector)
+                sums[row][vector] += load(to + row * out.stride + vector * LANES);
+        FOR_TILE(row, vector)
+            store(to + row * out.stride + vector * LANES, sums[row][vector]);
     }
 }
 
@@ -158,15 +173,13 @@ static void multiply_row(const Product *product, int64_t panels) {
                 sums[vector] = multiply_add(sums[vector], (Floats)(product->in[k] + (Words){0}), weights[k][vector]);
             }
         }
-        float values[TILE_COLS];
-        for (int vector = 0; vector < TILE_VECTORS; vector++)
-            store(values + vector * LANES, sums[vector]);
-        store_values(product, values, 0, panel * TILE_COLS, 1);
+        TileRow values = {sums[0], sums[1], sums[2]};
+        store_row(product, values, 0, panel * TILE_COLS);
     }
 }
 
 static void multiply_block(const Product *product, int64_t top, int64_t rows, int64_t first_panel, int panels) {
-    BlockSums sums;
+    TileRow partial[BLOCK_PANELS][BLOCK_ROWS];
     int64_t words = product->words;
     const TileRow *weights = product->weights + first_panel * words;
     for (int64_t first = 0; first < words; first += DEPTH)
@@ -174,11 +187,8 @@ static void multiply_block(const Product *product, int64_t top, int64_t rows, in
             const TileRow *upcoming = panel + 1 < panels      ? weights + (panel + 1) * words + first
                                       : first + DEPTH < words ? weights + first + DEPTH
                                                               : weights + panels * words;
-            multiply_panel(sums[panel], product->in + first * product->padded_rows + top * DEPTH, rows,
-                           weights + panel * words + first, MIN(DEPTH, words - first), first == 0,
-                           (const char *)upcoming);
+            multiply_panel(product, partial[panel], top, rows, first_panel + panel, first, (const char *)upcoming);
         }
-    store_block(product, sums, top, rows, first_panel * TILE_COLS, panels);
 }
 
 void OF_PATH(matmul)(Device *device, Matrix out, Matrix in, const Weights *weights, const float *bias,

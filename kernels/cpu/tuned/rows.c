@@ -66,6 +66,7 @@ static void norm_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matr
 
 static void turn_halves(float *restrict turned, const float *x, const float *cosine, const Rope *rope) {
     int half = (int)rope->table.cols / 2;
+#pragma omp simd
     for (int i = 0; i < half; i++) {
         float c = cosine[i] * rope->cosine_factor, s = cosine[half + i] * rope->sine_factor;
         turned[i] = x[i] * c - x[i + half] * s;
@@ -107,43 +108,63 @@ static void rotate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Ro
         }
 }
 
+// Runs a statement with `activation` as a constant, if it is the common one.
+#define WITH_ACTIVATION(statement)                                                                                     \
+    if (activation == ACTIVATION_SILU) {                                                                               \
+        const Activation known = ACTIVATION_SILU;                                                                      \
+        statement;                                                                                                     \
+    } else {                                                                                                           \
+        const Activation known = activation;                                                                           \
+        statement;                                                                                                     \
+    }
+
+// `gated` may be NULL.
+INLINE void activate_piece(float *out, const float *x, const float *gated, int64_t count, Activation activation) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        Floats value = activated(activation, load_some(x + i, count - i, 0));
+        store(out + i, gated ? value * load_some(gated + i, count - i, 0) : value);
+    }
+}
+
+static const float *piece_of(float *buffer, Matrix matrix, int64_t row, int64_t first, int64_t count) {
+    return row_as_floats(buffer, matrix_at(matrix, row, first), matrix.type, count);
+}
+
 static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activation activation) {
-    bool gated = in.cols > out.cols;
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < out.rows; row++)
         for (int64_t first = 0; first < out.cols; first += PIECE) {
             float piece[PIECE], gated_piece[PIECE];
             int64_t count = MIN(PIECE, out.cols - first);
-            row_to_floats(piece, matrix_at(in, row, first), in.type, count);
-            if (gated)
-                row_to_floats(gated_piece, matrix_at(in, row, out.cols + first), in.type, count);
-            for (int64_t i = 0; i < count; i += LANES) {
-                Floats x = activated(activation, load_some(piece + i, count - i, 0));
-                store(piece + i, gated ? x * load_some(gated_piece + i, count - i, 0) : x);
-            }
+            const float *x = piece_of(piece, in, row, first, count);
+            const float *gated = in.cols > out.cols ? piece_of(gated_piece, in, row, out.cols + first, count) : NULL;
+            WITH_ACTIVATION(activate_piece(piece, x, gated, count, known))
             row_from_floats(matrix_at(out, row, first), out.type, piece, count);
         }
+}
+
+INLINE void differentiate_piece(float *out, float *gated_out, const float *given, const float *x, const float *gated,
+                                int64_t count, Activation activation) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        Floats input = load_some(x + i, count - i, 0), gradient = load_some(given + i, count - i, 0);
+        Floats slope = gradient * activated_slope(activation, input), value = activated(activation, input);
+        store(out + i, gated ? slope * load_some(gated + i, count - i, 0) : slope);
+        store(gated_out + i, gradient * value);
+    }
 }
 
 static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                               Activation activation) {
     int64_t cols = out_gradient.cols;
-    bool gated = in.cols > cols;
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < in.rows; row++)
         for (int64_t first = 0; first < cols; first += PIECE) {
             float piece[PIECE], gated_piece[PIECE], given_piece[PIECE];
             int64_t count = MIN(PIECE, cols - first);
-            row_to_floats(piece, matrix_at(in, row, first), in.type, count);
-            row_to_floats(given_piece, matrix_at(out_gradient, row, first), in.type, count);
-            if (gated)
-                row_to_floats(gated_piece, matrix_at(in, row, cols + first), in.type, count);
-            for (int64_t i = 0; i < count; i += LANES) {
-                Floats x = load_some(piece + i, count - i, 0), given = load_some(given_piece + i, count - i, 0);
-                Floats slope = given * activated_slope(activation, x), value = activated(activation, x);
-                store(piece + i, gated ? slope * load_some(gated_piece + i, count - i, 0) : slope);
-                store(gated_piece + i, given * value);
-            }
+            const float *x = piece_of(piece, in, row, first, count);
+            const float *given = piece_of(given_piece, out_gradient, row, first, count);
+            const float *gated = in.cols > cols ? piece_of(gated_piece, in, row, cols + first, count) : NULL;
+            WITH_ACTIVATION(differentiate_piece(piece, gated_piece, given, x, gated, count, known))
             row_from_floats(matrix_at(in_gradient, row, first), in_gradient.type, piece, count);
             if (gated)
                 row_from_floats(matrix_at(in_gradient, row, cols + first), in_gradient.type, gated_piece, count);

@@ -48,9 +48,16 @@ INLINE void store(void *to, Floats x) {
 INLINE Floats load_some(const float *from, int64_t count, float fill) {
     if (count >= LANES)
         return load(from);
+#if defined(X86_INTRINSICS) && LANES == 16
+    return _mm512_mask_loadu_ps(splat(fill), (__mmask16)((1u << count) - 1), from);
+#elif defined(X86_INTRINSICS)
+    Ints present = (Ints){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count;
+    return _mm256_blendv_ps(splat(fill), _mm256_maskload_ps(from, (__m256i)present), (Floats)present);
+#else
     Floats x = splat(fill);
     memcpy(&x, from, count * sizeof *from);
     return x;
+#endif
 }
 
 INLINE Floats choose(Ints mask, Floats yes, Floats no) {
@@ -66,11 +73,26 @@ INLINE Floats maximum(Floats a, Floats b) {
 #endif
 }
 
-INLINE double lanes_sum(Floats x) {
-    double sum = 0;
+INLINE bool lanes_any(Ints mask) {
+#if defined(X86_INTRINSICS) && LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(X86_INTRINSICS)
+    return _mm256_movemask_ps((Floats)mask);
+#else
+    int32_t any = 0;
     for (int i = 0; i < LANES; i++)
-        sum += x[i];
-    return sum;
+        any |= mask[i];
+    return any;
+#endif
+}
+
+INLINE double lanes_sum(Floats x) {
+    typedef float Four __attribute__((vector_size(16)));
+    typedef double WideFour __attribute__((vector_size(32)));
+    WideFour sums = {0};
+    for (int i = 0; i < LANES; i += 4)
+        sums += __builtin_convertvector((Four){x[i], x[i + 1], x[i + 2], x[i + 3]}, WideFour);
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 static inline double floats_dot(const float *a, const float *b, int64_t count) {
@@ -90,12 +112,12 @@ INLINE float lanes_max(Floats x) {
 // 2^x for x up to 127, within 2e-7. It stops falling at 2^-64, far below anything that counts beside 1, so that
 // products with it do not become subnormal and slow.
 INLINE Floats power_of_two(Floats x) {
-    const float round_to_integer = 0x1.8p23f;
+    const float round_to_integer = 0x1.8p23f + 127; // with the exponent's bias
     x = maximum(splat(-64), x);
     Floats shifted = x + round_to_integer, f = x - (shifted - round_to_integer);
     Floats p =
         1.0f + f * (0.693146978f + f * (0.24022242f + f * (0.0555073376f + f * (0.00967151798f + f * 0.00132647423f))));
-    return p * (Floats)(((Words)shifted << 23) + (127u << 23));
+    return p * (Floats)((Words)shifted << 23);
 }
 
 INLINE Floats exponential(Floats x) {
@@ -114,6 +136,13 @@ static inline void row_to_floats(float *restrict to, const void *restrict from, 
 }
 
 static inline void row_from_floats(void *restrict to, NumberType type, const float *restrict from, int64_t count) {
+#if defined(PAIRS) && defined(X86_INTRINSICS)
+    if (type == TYPE_BF16 && count % LANES == 0) {
+        for (int64_t i = 0; i < count; i += LANES)
+            _mm256_storeu_si256((__m256i *)((uint16_t *)to + i), (__m256i)_mm512_cvtneps_pbh(load(from + i)));
+        return;
+    }
+#endif
     if (type == TYPE_F32)
         memcpy(to, from, count * sizeof *from);
     else if (type == TYPE_BF16)
@@ -122,6 +151,14 @@ static inline void row_from_floats(void *restrict to, NumberType type, const flo
     else
         for (int64_t i = 0; i < count; i++)
             number_store(to, TYPE_F16, i, from[i]);
+}
+
+// The values themselves if they are f32, and otherwise `buffer`, filled with them.
+static inline const float *row_as_floats(float *buffer, const void *from, NumberType type, int64_t count) {
+    if (type == TYPE_F32)
+        return from;
+    row_to_floats(buffer, from, type, count);
+    return buffer;
 }
 
 // Rows are worked on in pieces of this many floats, which stay in the first-level cache.

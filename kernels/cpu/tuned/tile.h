@@ -62,9 +62,3 @@ INLINE void tile_multiply(TileRow *sums, int vectors, const uint32_t *a, int64_t
                           const TileRow *b, int64_t depth) {
     tile_multiply_strided(sums, vectors, a, row_step, depth_step, b, TILE_COLS, depth);
 }
-
-// Puts a run of words into one column of a tile's right operand.
-static inline void tile_set_column(TileRow *b, int col, const uint32_t *words, int64_t depth) {
-    for (int64_t k = 0; k < depth; k++)
-        memcpy((uint32_t *)b[k] + col, &words[k], sizeof *words);
-}
