@@ -73,7 +73,7 @@ Gradients block_new_gradients(Pass *pass) {
                                     .far_keys = pass_new_side(pass, SIDE_KEYS, TYPE_F32),
                                     .far_values = pass_new_side(pass, SIDE_VALUES, TYPE_F32)},
                       .normed = arena_matrix(arena, TYPE_F32, chunk, config->width),
-                      .mlp_activated = arena_matrix(arena, hidden_type(type), chunk, config->mlp_width),
+                      .mlp_activated = arena_matrix(arena, type, chunk, config->mlp_width),
                       .projected = arena_matrix(arena, TYPE_F32, chunk, now->projected.cols),
                       .narrow_residual = arena_matrix(arena, type, chunk, config->width),
                       .narrow = arena_matrix(arena, type, chunk, widest)};

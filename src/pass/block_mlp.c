@@ -3,10 +3,11 @@
 void mlp_add(Pass *pass, const LayerWeights *layer, Matrix residual, int64_t first_row) {
     FOR_CHUNKS(first, first_row) {
         BranchChunk chunk = {pass, layer, BRANCH_MLP, first};
-        Matrix hidden = CHUNK(pass->now.mlp_hidden);
+        Matrix kept = CHUNK(pass->now.mlp_hidden), hidden = pass->wide_hidden.rows ? CHUNK(pass->wide_hidden) : kept;
         Matrix activated = pass_scratch(pass->result, hidden.rows, pass->config->mlp_width);
         branch_enter(chunk, hidden, residual);
         pass->device->ops.activate(pass->device, activated, hidden, pass->config->activation);
+        device_narrow(pass->device, kept, hidden);
         branch_leave(chunk, residual, activated);
     }
 }

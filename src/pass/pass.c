@@ -68,7 +68,7 @@ static Activations new_activations(Pass *pass, bool for_backward, Parts parts) {
     int64_t rows = for_backward ? pass->rows : pass->chunk_rows;
     Activations made = {0};
     if (parts.mlp)
-        made.mlp_hidden = arena_matrix(arena, hidden_type(pass->engine->type), rows,
+        made.mlp_hidden = arena_matrix(arena, for_backward ? pass->engine->type : hidden_type(pass->engine->type), rows,
                                        config->mlp_width * (config->family->names.gate ? 2 : 1));
     if (parts.experts)
         add_routing(&made, pass, for_backward);
@@ -121,6 +121,8 @@ static void add_chunk_buffers(Pass *pass) {
     pass->result =
         arena_matrix(arena, type, rows,
                      MAX(MAX(config->mlp_width, config->latent.query_rank), MAX(pass->now.queries.cols, delta_width)));
+    if (pass->now.mlp_hidden.rows && pass->now.mlp_hidden.type != hidden_type(type))
+        pass->wide_hidden = arena_matrix(arena, hidden_type(type), rows, pass->now.mlp_hidden.cols);
     if (family_has_post_norms(config->family))
         pass->post_normed = arena_matrix(arena, TYPE_F32, rows, config->width);
     if (config->clip > 0 || config->family->whole_norms)

@@ -47,7 +47,8 @@ typedef struct {
     Matrix stored[SIDE_COUNT];            // what attention reads of the keys and values
     Matrix embedded, normed, post_normed; // [chunk rows, width]
     void *host_embedded;
-    Matrix result; // for pass_scratch: what a branch projects out
+    Matrix wide_hidden; // a chunk of `mlp_hidden` before it is rounded for a backward pass; or empty
+    Matrix result;      // for pass_scratch: what a branch projects out
     // f32 [chunk rows, ...]: `projected`, if that is clipped or has norms over all heads; or the second product of
     // queries
     Matrix shaped;
