@@ -34,6 +34,9 @@ class Timing:
         return float(found[1])
 
 
+Programs = dict[str, Callable[[], Timing]]
+
+
 @dataclass(frozen=True)
 class Engine:
     """A build of llama.cpp or of its fork, with the settings that were fastest for it."""
@@ -130,7 +133,7 @@ class Bench:
         result = scores(first.find(r"Final estimate: PPL.* = +([\d.]+) \+"), second.find(r"Mean +KLD: +([\d.]+)"))
         return Timing(seconds, seconds, max(first.peak_gib, second.peak_gib), result)
 
-    def each_engine(self, time_it: Callable[..., Timing], *arguments: object) -> dict[str, Callable[[], Timing]]:
+    def each_engine(self, time_it: Callable[..., Timing], *arguments: object) -> Programs:
         return {engine.name: partial(time_it, engine, *arguments) for engine in self.engines}
 
 

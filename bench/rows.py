@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.operations import Shape
-from bench.programs import Bench, Engine, Timing, run, scores
+from bench.programs import Bench, Engine, Programs, Timing, run, scores
 
 PYTHIA, GRANITE = "EleutherAI/pythia-160m", "ibm-granite/granite-3.1-1b-a400m-instruct"
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -17,7 +17,7 @@ STEPS = 128
 
 @dataclass
 class Row:
-    programs: dict[str, Callable[[], Timing]]
+    programs: Programs
     operations: int = 0
     is_race: bool = True
     compares_processes: bool = True  # false where they do different things beside the work
@@ -37,14 +37,14 @@ def evaluate(bench: Bench, name: str = "", spans: int = 4, dtype: str = "bfloat1
         return replace(timing, result=f"{scores(reference['ppl'], arm['mean_kl'])}, in {bench.summary()['precision']}")
 
     peer = partial(bench.pytorch, "evaluate", AVX2 if is_avx2 else {}, model=model, dtype=dtype)
-    programs = {"kvcal": ours, f"transformers, {dtype}": partial(peer, context=context, spans=spans)}
+    programs: Programs = {"kvcal": ours, f"transformers, {dtype}": partial(peer, context=context, spans=spans)}
     engines = {} if name or is_avx2 else bench.each_engine(bench.llama_kl, model, 2 * context, spans)
     return Row(programs | engines, 2 * spans * Shape.of(model).forward(2 * context - 1, context - 1))
 
 
 def passes(bench: Bench, model: Path, length: int, count: int) -> Row:
     job = [*windows(bench, model, length - 1, 1, count), "--arms", "ref", "--allow-long"]
-    programs: dict[str, Callable[[], Timing]] = {
+    programs: Programs = {
         "kvcal": partial(bench.kvcal, "evaluate", *job),
         "transformers": partial(bench.pytorch, "passes", model=model, context=length, spans=count),
     }
@@ -66,7 +66,7 @@ def capture(bench: Bench) -> Row:
         job = windows(bench, bench.model, context, context - 1, 1)
         return replace(bench.kvcal(*job, "--fit-spans", spans, "--recall", 0), work=bench.phase_seconds("capture"))
 
-    programs = {"kvcal": ours, "transformers": partial(bench.pytorch, "capture", context=context, spans=spans)}
+    programs: Programs = {"kvcal": ours, "transformers": partial(bench.pytorch, "capture", context=context, spans=spans)}
     return Row(programs, spans * Shape.of(bench.model).capture(2 * context - 1, context - 1), compares_processes=False)
 
 
@@ -74,9 +74,9 @@ def sweep(bench: Bench) -> Row:
     job = ["--model", bench.model, "--fit-text", bench.text, "--sensitivity", "mse", "--rows", 32]
 
     def ours() -> Timing:
-        timing = bench.kvcal(*job, "--spans", 1, "--context", 2)
+        timing = bench.kvcal(*job, "--spans", 1, "--context", 128)
         errors = json.loads((bench.out / "sensitivity_map.json").read_text())
-        return replace(timing, result=f"first error {errors['0']['0']['2bit']:.3g}")
+        return replace(timing, work=bench.phase_seconds("sweep"), result=f"first error {errors['0']['0']['2bit']:.3g}")
 
     return Row(
         {
@@ -102,7 +102,7 @@ def decode_ours(bench: Bench, length: int, arm: str) -> Timing:
     return replace(timing, work=STEPS / timing.find(rf"Decoding: {STEPS} steps in \S+ s, (\S+) tokens/s"))
 
 
-def decoding_row(programs: dict[str, Callable[[], Timing]]) -> Row:
+def decoding_row(programs: Programs) -> Row:
     return Row({name: partial(with_rate, time_it) for name, time_it in programs.items()}, compares_processes=False)
 
 
@@ -110,7 +110,7 @@ def decode(bench: Bench, length: int) -> Row:
     def engine_steps(engine: Engine) -> Timing:
         return bench.llama_bench(engine, bench.model, "-p 0 -r 1 " + engine.after_prompt.format(length, STEPS), STEPS)
 
-    programs: dict[str, Callable[[], Timing]] = {
+    programs: Programs = {
         "kvcal": partial(decode_ours, bench, length, "bf16"),
         "transformers": partial(bench.pytorch, "decode", context=length, steps=STEPS),
     }
@@ -141,7 +141,7 @@ def tokenize(bench: Bench) -> Row:
 
 def start_up(bench: Bench) -> Row:
     swept, out = small_sweep(bench, "fit"), ["--force", "--out", bench.scratch / "small"]
-    programs: dict[str, Callable[[], Timing]] = {
+    programs: Programs = {
         "`--help`": partial(run, bench.program, "--help"),
         "`show`": partial(run, bench.program, "show", swept),
         "`size`": partial(run, bench.program, "size", "--model", bench.model, *out),
@@ -167,7 +167,7 @@ def eight_arms(bench: Bench) -> Row:
     def ours() -> Timing:
         return replace(bench.kvcal("evaluate", *job), work=bench.phase_seconds("spans"))
 
-    programs = {"kvcal": ours, "transformers": partial(bench.pytorch, "eight_arms", context=4096)}
+    programs: Programs = {"kvcal": ours, "transformers": partial(bench.pytorch, "eight_arms", context=4096)}
     return Row(programs, 8 * Shape.of(bench.model).forward(4608, 512))
 
 
