@@ -73,9 +73,12 @@ static inline void block_pack_columns(uint32_t *to, Vectors vectors, int64_t blo
     }
 }
 
-// dots[i] is the block's vector first + i against the panel, for TILE_ROWS of them.
+// dots[i] is the block's vector first + i against the panel, for TILE_ROWS of them. Tiles are short, so
+// this and block_mix each fetch the next one's start from the second-level cache.
 INLINE void tile_dots(TileRow *dots, const uint32_t *rows, int first, const TileRow *panel, int head_size) {
     int words = head_size / PER_WORD;
+    for (int i = 0; i < TILE_ROWS * words; i += 16)
+        __builtin_prefetch(rows + (first + TILE_ROWS) * words + i);
     FOR_TILE(row, vector)
         dots[row][vector] = splat(0);
     tile_multiply(dots, TILE_VECTORS, rows + first * words, words, 1, panel, words);
@@ -88,6 +91,8 @@ static inline void block_mix(TileRow *mixed, const uint32_t *columns, int first,
         TileRow sums[TILE_ROWS];
         FOR_TILE(row, vector)
             sums[row][vector] = mixed[top + row][vector];
+        FOR_TILE(row, vector)
+            __builtin_prefetch(&mixed[top + TILE_ROWS + row][vector]);
         tile_multiply(sums, TILE_VECTORS, columns + top * BLOCK_WORDS + first / PER_WORD * TILE_ROWS, 1, TILE_ROWS,
                       weights, count / PER_WORD);
         FOR_TILE(row, vector)

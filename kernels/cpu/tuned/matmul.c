@@ -4,8 +4,15 @@
 #include "kernels/cpu/tuned/path.h"
 #include "kernels/cpu/tuned/shuffle.h"
 
-// DEPTH words of a panel stay in the first-level cache while a block's rows pass them from the second.
-enum { DEPTH = 192, BLOCK_ROWS = 128, BLOCK_PANELS = 8 };
+// DEPTH words of a panel stay in the first-level cache while a block's rows pass them from the second, which is larger
+// on CPUs with AVX-512.
+enum {
+    DEPTH = LANES == 16 ? 144 : 192,
+    SHORT_BLOCK_ROWS = 128,
+    BLOCK_ROWS = LANES == 16 ? 512 : SHORT_BLOCK_ROWS,
+    BLOCK_PANELS = LANES == 16 ? 4 : 8,
+    THREAD_BLOCKS = 6, // so that the threads end together
+};
 
 static void stacked_row_to_words(uint32_t *words, const Matrix *parts, int64_t row, int64_t first, int64_t count,
                                  NumberType type) {
@@ -209,9 +216,11 @@ void OF_PATH(matmul)(Device *device, Matrix out, Matrix in, const Weights *weigh
         multiply_row(&product, divide_up(weights->outputs, TILE_COLS));
         return;
     }
-    int64_t block_rows = round_up(divide_up(rows, divide_up(rows, BLOCK_ROWS)), TILE_ROWS);
-    int64_t row_blocks = divide_up(rows, block_rows), panels = divide_up(weights->outputs, TILE_COLS);
-    int64_t block_panels = CLAMP(panels * row_blocks / (6 * omp_get_max_threads()), 1, BLOCK_PANELS);
+    int64_t panels = divide_up(weights->outputs, TILE_COLS), wanted_blocks = THREAD_BLOCKS * omp_get_max_threads();
+    int64_t row_blocks =
+        CLAMP(divide_up(wanted_blocks, panels), divide_up(rows, BLOCK_ROWS), divide_up(rows, SHORT_BLOCK_ROWS));
+    int64_t block_rows = round_up(divide_up(rows, row_blocks), TILE_ROWS);
+    int64_t block_panels = CLAMP(panels * row_blocks / wanted_blocks, 1, BLOCK_PANELS);
 #pragma omp parallel if (rows * words * panels > PARALLEL_VALUES)
     {
 #pragma omp for
