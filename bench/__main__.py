@@ -2,14 +2,15 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
-from bench.programs import Bench, Timing
+from bench.programs import Bench, Failure, Timing
 from bench.rows import EXTRA_ROWS, ROWS, Row
 
 ROOT = Path(__file__).resolve().parent.parent
-COLUMNS = ["Row", "Program", "Work, s", "Ratio", "Process, s", "Ratio", "Peak GiB", "Of the peak", "Result"]
+COLUMNS = ["Row", "Program", "Work, s", "Ratio", "Process, s", "Ratio", "CPU, s", "Peak GiB", "Of the peak", "Result"]
 
 
 def read_options() -> argparse.Namespace:
@@ -48,10 +49,22 @@ def print_row(name: str, row: Row, best: list[Timing], peak: float) -> None:
             figure(timing.work / first.work) if is_compared else "",
             figure(timing.process),
             figure(timing.process / first.process) if is_compared and row.compares_processes else "",
+            figure(timing.cpu),
             f"{timing.peak_gib:.2f}",
             f"{row.operations / timing.work / 1e9 / peak:.0%}" if row.operations else "",
             timing.result,
         )
+
+
+def time_row(bench: Bench, name: str, rounds: int, peak: float) -> bool:
+    try:
+        row = (ROWS | EXTRA_ROWS)[name](bench)
+        timings = [[time_it() for time_it in row.programs.values()] for _ in range(rounds)]
+    except Failure as failure:
+        print(f"{failure}\nThe row {name} is left out.", file=sys.stderr)
+        return False
+    print_row(name, row, [min(each) for each in zip(*timings, strict=True)], peak)
+    return True
 
 
 def main() -> None:
@@ -59,13 +72,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, Path(scratch))
         peak = options.peak or float(bench.pytorch("peak").result)
-        print(f"{options.threads} threads; matrix products peak at {peak:.0f} GFLOP/s.\n")
+        print(f"Threads: {options.threads}. Matrix products peak at {peak:.0f} GFLOP/s.\n")
         print_cells(*COLUMNS)
         print("|---" * len(COLUMNS) + "|")
-        for name in options.rows or ROWS:
-            row = (ROWS | EXTRA_ROWS)[name](bench)
-            rounds = [[time_it() for time_it in row.programs.values()] for _ in range(options.rounds)]
-            print_row(name, row, [min(timings) for timings in zip(*rounds, strict=True)], peak)
+        timed = [time_row(bench, name, options.rounds, peak) for name in options.rows or ROWS]
+    sys.exit(0 if all(timed) else 1)
 
 
 if __name__ == "__main__":

@@ -19,10 +19,15 @@ from typing import Any
 NO_SETTINGS: Mapping[str, str] = MappingProxyType({})
 
 
+class Failure(Exception):
+    """A program did not do its work."""
+
+
 @dataclass(order=True)
 class Timing:
     work: float  # the seconds that are compared
     process: float
+    cpu: float  # of the process, over all threads
     peak_gib: float
     result: str = ""
     output: str = field(default="", repr=False)
@@ -30,7 +35,7 @@ class Timing:
     def find(self, pattern: str) -> float:
         found = re.search(pattern, self.output)
         if not found:
-            sys.exit(f"{self.output}\nThis output lacks {pattern}")
+            raise Failure(f"{self.output}\nThis output lacks {pattern}")
         return float(found[1])
 
 
@@ -59,8 +64,8 @@ def run(*command: object, settings: Mapping[str, str] = NO_SETTINGS) -> Timing:
         file.seek(0)
         output = file.read()
     if process.returncode:
-        sys.exit(f"{output}\nThis failed: {' '.join(map(str, command))}")
-    return Timing(seconds, seconds, usage.ru_maxrss / 2**20, output=output)
+        raise Failure(f"{output}\nThis failed: {' '.join(map(str, command))}")
+    return Timing(seconds, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20, output=output)
 
 
 class Bench:
@@ -130,8 +135,11 @@ class Bench:
         second = self.llama(engine, "perplexity", model, "q4_0", *job, "--kl-divergence")
         base.unlink()
         seconds = first.process + second.process
-        result = scores(first.find(r"Final estimate: PPL.* = +([\d.]+) \+"), second.find(r"Mean +KLD: +([\d.]+)"))
-        return Timing(seconds, seconds, max(first.peak_gib, second.peak_gib), result)
+        # llama.cpp can end before its log has.
+        perplexity = re.search(r"Final estimate: PPL.* = +([\d.]+) \+", first.output)
+        kl = re.search(r"Mean +KLD: +([\d.]+)", second.output)
+        result = scores(float(perplexity[1]), float(kl[1])) if perplexity and kl else ""
+        return Timing(seconds, seconds, first.cpu + second.cpu, max(first.peak_gib, second.peak_gib), result)
 
     def each_engine(self, time_it: Callable[..., Timing], *arguments: object) -> Programs:
         return {engine.name: partial(time_it, engine, *arguments) for engine in self.engines}

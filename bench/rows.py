@@ -66,7 +66,10 @@ def capture(bench: Bench) -> Row:
         job = windows(bench, bench.model, context, context - 1, 1)
         return replace(bench.kvcal(*job, "--fit-spans", spans, "--recall", 0), work=bench.phase_seconds("capture"))
 
-    programs: Programs = {"kvcal": ours, "transformers": partial(bench.pytorch, "capture", context=context, spans=spans)}
+    programs: Programs = {
+        "kvcal": ours,
+        "transformers": partial(bench.pytorch, "capture", context=context, spans=spans),
+    }
     return Row(programs, spans * Shape.of(bench.model).capture(2 * context - 1, context - 1), compares_processes=False)
 
 
