@@ -19,6 +19,11 @@ static void stacked_row_to_words(uint32_t *words, const Matrix *parts, int64_t r
     for (; row >= parts->rows; parts++)
         row -= parts->rows;
     const void *from = matrix_at(*parts, row, first);
+    // Short runs of many rows are not fetched ahead by themselves. After a row's last comes the first of a later row.
+    const char *next = first + count < parts->cols ? matrix_at(*parts, row, first + count)
+                                                   : matrix_at(*parts, MIN(row + LANES, parts->rows - 1), 0);
+    for (size_t i = 0; i < DEPTH * PER_WORD * type_bytes(parts->type); i += 64)
+        __builtin_prefetch(next + i, 0, 2);
     if (type == WORD_TYPE || type == parts->type) {
         row_convert(words, WORD_TYPE, from, parts->type, count);
         return;
@@ -44,8 +49,8 @@ Weights OF_PATH(pack_groups)(Device *device, const Matrix *parts, int part_count
         return weights;
 #pragma omp parallel for if (groups * panels * words * TILE_COLS > PARALLEL_VALUES)
     for (int64_t panel = 0; panel < groups * panels; panel++)
-        for (int64_t first = 0; first < words; first += DEPTH)
-            for (int left = 0; left < TILE_COLS; left += LANES) {
+        for (int left = 0; left < TILE_COLS; left += LANES)
+            for (int64_t first = 0; first < words; first += DEPTH) {
                 int64_t output = panel % panels * TILE_COLS + left, depth = MIN(DEPTH, words - first);
                 uint32_t runs[LANES][DEPTH];
                 for (int i = 0; i < LANES; i++)
