@@ -91,7 +91,7 @@ def save_random_model(job: Job) -> None:
     tokenizer = job.tokenizer()
     shape = {"hidden_size": 512, "intermediate_size": 1536, "num_attention_heads": 4, "num_key_value_heads": 1}
     config = LlamaConfig(
-        tokenizer.get_vocab_size(),
+        vocab_size=tokenizer.get_vocab_size(),
         **shape,
         num_hidden_layers=8,
         max_position_embeddings=32768,

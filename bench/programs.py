@@ -48,10 +48,10 @@ class Engine:
 
     name: str
     folder: Path
-    weights: str
     cache: str
     bench_flags: str
     perplexity_flags: str
+    rotation_flags: str  # for a q4_0 cache
     after_prompt: str  # llama-bench's flags for decoding
 
 
@@ -77,8 +77,10 @@ class Bench:
         self.out = scratch / "out"
         self.model = self.fetch(options.model)
         engines = [
-            Engine("ik_llama.cpp", options.ik_llama_cpp, "BF16", "bf16", "-w 0 -rtr 1", "-rtr", "-n 0 -gp {0},{1}"),
-            Engine("llama.cpp", options.llama_cpp, "BF16", "f16", "--no-warmup", "", "-d {0} -n {1}"),
+            Engine(
+                "ik_llama.cpp", options.ik_llama_cpp, "bf16", "-w 0 -rtr 1", "-rtr", "-khad -vhad", "-n 0 -gp {0},{1}"
+            ),
+            Engine("llama.cpp", options.llama_cpp, "f16", "--no-warmup", "", "", "-d {0} -n {1}"),
         ]
         self.engines = [engine for engine in engines if engine.folder]
 
@@ -116,8 +118,8 @@ class Bench:
         return replace(timing, **json.loads(report.read_text()))
 
     def llama(self, engine: Engine, tool: str, model: Path, cache: str, *words: object) -> Timing:
-        job = ["--model", model, "--formats", engine.weights, "--context", 16, "--spans", 1, "--max-tokens", 1]
-        file = self.prepared(f"{model.name}-{engine.weights}", "weights", *job) / f"{engine.weights}.gguf"
+        job = ["--model", model, "--formats", "BF16", "--context", 16, "--spans", 1, "--max-tokens", 1]
+        file = self.prepared(f"{model.name}-gguf", "weights", *job) / "BF16.gguf"
         how = ["-t", self.threads, "-fa", 1, "-ctk", cache, "-ctv", cache]
         return run(engine.folder / f"llama-{tool}", "-m", file, *how, *words)
 
@@ -132,7 +134,9 @@ class Bench:
         job = ["-f", self.text, "-c", length, "--chunks", spans, "--no-warmup", "--kl-divergence-base", base]
         job += engine.perplexity_flags.split()
         first = self.llama(engine, "perplexity", model, engine.cache, *job)
-        second = self.llama(engine, "perplexity", model, "q4_0", *job, "--kl-divergence")
+        second = self.llama(
+            engine, "perplexity", model, "q4_0", *job, "--kl-divergence", *engine.rotation_flags.split()
+        )
         base.unlink()
         seconds = first.process + second.process
         # llama.cpp can end before its log has.
