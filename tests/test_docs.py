@@ -32,7 +32,7 @@ NOT_RUN = {
     r"^cpack ": "test_install.py makes both packages",
     r"^nvcc ": "it needs the CUDA toolkit",
     r"^llama-": "it needs llama.cpp; test_engines.py and test_gguf.py run that",
-    r"bench/|^perf |tool-": "a benchmark",
+    r"bench/|-m bench |^perf |tool-": "a benchmark",
     r"tests/|pytest": "a test",
     r"^export HF_HOME": "it names a folder of the reader's",
     r"selftest": "test_devices.py runs it on every device",
