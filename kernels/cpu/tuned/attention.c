@@ -62,7 +62,7 @@ static void panel_finish(const Panel *panel, const Work *work, int kv_head, int6
     Vectors out = {call->out, call->head_size, work->group, kv_head * work->group};
     TileRow factors;
     for (int vector = 0; vector < TILE_VECTORS; vector++)
-        factors[vector] = 1 / (PER_WORD == 1 ? panel->sum : panel->mixed_sum)[vector];
+        factors[vector] = 1 / panel->mixed_sum[vector];
     panel_store(out, first_query, panel->mixed, factors);
     for (int col = 0; call->log_sum_exp && col < MIN(TILE_COLS, work->queries - first_query); col++) {
         int64_t query = first_query + col;
@@ -114,13 +114,11 @@ INLINE void weigh_scores(TileRow *words, TileRow *scores, Panel *panel, float sc
                 sum += weights[i] = sums_exactly ? power_of_two(exponent) : word_power_of_two(exponent);
             }
             Floats word = words[row / PER_WORD][vector] = to_words(weights);
-            if (PER_WORD == 2)
-                mixed_sum = multiply_add(mixed_sum, word, to_words((const Floats[]){splat(1), splat(1)}));
+            mixed_sum = multiply_add(mixed_sum, word, to_words((const Floats[]){splat(1), splat(1)}));
         }
         if (sums_exactly)
             panel->sum[vector] += sum;
-        if (PER_WORD == 2)
-            panel->mixed_sum[vector] += mixed_sum;
+        panel->mixed_sum[vector] += mixed_sum;
     }
 }
 
@@ -147,7 +145,7 @@ static void panel_attend(Panel *panel, const Work *work, Source source, int kv_h
             raise_offsets(panel, highest, head_size);
             unmixed = top;
         }
-        if (PER_WORD == 1 || work->call->log_sum_exp)
+        if (work->call->log_sum_exp)
             weigh_scores(weights + (top - unmixed) / PER_WORD, scores, panel, scale, true);
         else
             weigh_scores(weights + (top - unmixed) / PER_WORD, scores, panel, scale, false);

@@ -1,4 +1,4 @@
-// The ops that treat each row by itself.
+// The ops that treat each row by itself. A chunk's rows have often left the caches, so they fetch later ones early.
 #include "kernels/cpu/tuned/activations.h"
 #include "kernels/cpu/tuned/path.h"
 #include "kernels/math/clip.h"
@@ -16,6 +16,7 @@ static float measure_row(float *mean, const float *x, int64_t size, const Norm *
         sum += load_some(x + i, size - i, 0);
     float centre = *mean = (float)(lanes_sum(sum) / (double)size);
     for (int64_t i = 0; i < size; i += LANES) {
+        __builtin_prefetch(x + size + i);
         Floats deviation = load_some(x + i, size - i, centre) - centre;
         squares += deviation * deviation;
     }
@@ -95,6 +96,8 @@ static void rotate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Ro
         for (int64_t first = 0; first < in.cols; first += size) {
             const float *cosine = matrix_at(rope->table, rope->positions[row], 0);
             const float *x = matrix_at(in, row, first);
+            for (int i = 0; i < size; i += 16)
+                __builtin_prefetch(x + 2 * in.stride + i);
             float normed[HEAD_SIZE_MAX], turned[HEAD_SIZE_MAX];
             if (norm.weight) {
                 normalize_row(matrix_dense(normed, TYPE_F32, 1, size), x, &norm);
@@ -118,15 +121,20 @@ static void rotate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Ro
         statement;                                                                                                     \
     }
 
-// `gated` may be NULL.
-INLINE void activate_piece(float *out, const float *x, const float *gated, int64_t count, Activation activation) {
+// `gated` may be NULL. The next row is `ahead` floats on.
+INLINE void activate_piece(float *out, const float *x, const float *gated, int64_t count, int64_t ahead,
+                           Activation activation) {
     for (int64_t i = 0; i < count; i += LANES) {
+        __builtin_prefetch(x + i + ahead);
+        __builtin_prefetch((gated ? gated : x) + i + ahead);
         Floats value = activated(activation, load_some(x + i, count - i, 0));
         store(out + i, gated ? value * load_some(gated + i, count - i, 0) : value);
     }
 }
 
 static const float *piece_of(float *buffer, Matrix matrix, int64_t row, int64_t first, int64_t count) {
+    for (int64_t i = 0; matrix.type != TYPE_F32 && i < count; i += 32)
+        __builtin_prefetch(matrix_at(matrix, row + 1, first + i));
     return row_as_floats(buffer, matrix_at(matrix, row, first), matrix.type, count);
 }
 
@@ -138,7 +146,7 @@ static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activa
             int64_t count = MIN(PIECE, out.cols - first);
             const float *x = piece_of(piece, in, row, first, count);
             const float *gated = in.cols > out.cols ? piece_of(gated_piece, in, row, out.cols + first, count) : NULL;
-            WITH_ACTIVATION(activate_piece(piece, x, gated, count, known))
+            WITH_ACTIVATION(activate_piece(piece, x, gated, count, in.type == TYPE_F32 ? in.stride : 0, known))
             row_from_floats(matrix_at(out, row, first), out.type, piece, count);
         }
 }

@@ -51,9 +51,10 @@ static Ints search_lanes(int32_t (*restrict indices)[LANES], float (*x)[LANES], 
 
 static void flip_signs_in_lanes(float (*x)[LANES], int size, int64_t position) {
     for (int first = 0; first < size; first += 32) {
-        Words signs;
+        uint32_t each[LANES];
         for (int lane = 0; lane < LANES; lane++)
-            signs[lane] = trellis_signs(position + lane, first);
+            each[lane] = trellis_signs(position + lane, first);
+        Words signs = (Words)load(each);
         for (int i = first; i < MIN(first + 32, size); i++, signs >>= 1)
             store(x[i], (Floats)((Words)load(x[i]) ^ signs << 31));
     }
