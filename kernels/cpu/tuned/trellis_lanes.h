@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/tuned/shuffle.h"
 
-#define FOR_LANES(lane) LOOP_IN_REGISTERS for (int lane = 0; (lane) < LANES; (lane)++)
+#define FOR_LANES() LOOP_IN_REGISTERS for (int lane = 0; lane < LANES; lane++)
 
 // Fills `indices` with the levels on the best path after `state`, and gives that path's last state.
 static Ints search_lanes(int32_t (*restrict indices)[LANES], float (*x)[LANES], int count, const float *unit,
@@ -14,7 +14,7 @@ static Ints search_lanes(int32_t (*restrict indices)[LANES], float (*x)[LANES], 
         costs[s] = choose(state == s, splat(0), splat(1e30f));
     for (int i = 0; i < count; i++) {
         float errors[4][LANES];
-        FOR_LANES(lane) {
+        FOR_LANES() {
             float weight, place = trellis_place(levels, x[i][lane] * unit[lane], &weight);
             int first_near = indices[i][lane] = trellis_first_near(levels, place);
             UNROLLED
@@ -42,8 +42,8 @@ static Ints search_lanes(int32_t (*restrict indices)[LANES], float (*x)[LANES], 
         Ints branches = state | (took_high[i] >> state & 1) << 2;
         int32_t each[LANES];
         store(each, (Floats)branches);
-        FOR_LANES(lane)
-        indices[i][lane] = trellis_nearest(indices[i][lane], trellis_subset(each[lane]));
+        FOR_LANES()
+            indices[i][lane] = trellis_nearest(indices[i][lane], trellis_subset(each[lane]));
         state = branches >> 1;
     }
     return last;
@@ -81,8 +81,8 @@ static bool trellis_round_trip(float *vectors, int size, Format format, int64_t 
         state = search_lanes(indices, x + first, count, unit, levels, state);
         for (int i = 0; i < count; i++) {
             Floats given = load(x[first + i]);
-            FOR_LANES(lane)
-            x[first + i][lane] = trellis_level(levels, indices[i][lane]);
+            FOR_LANES()
+                x[first + i][lane] = trellis_level(levels, indices[i][lane]);
             overlap += load(x[first + i]) * given;
         }
     }
