@@ -1,5 +1,7 @@
 """The gradient method and the fitted formats, stated again with PyTorch's autograd and numpy."""
 
+from functools import cache
+
 import numpy as np
 import oracle
 import torch
@@ -47,27 +49,33 @@ def capture(model, ids, window, context, recent):
     return gather(lambda far, _: far.detach()), gather(lambda far, _: far.grad), gather(lambda a, b: a.grad + b.grad)
 
 
+@cache
+def trellis_signs(rows, size):
+    keys = [[random_key(position, i - i % 32) >> i % 32 for i in range(size)] for position in range(rows)]
+    return torch.tensor([[-1.0 if key & 1 else 1.0 for key in row] for row in keys])
+
+
 def trellis(y, bits):
     """A search over all levels by their true squared error, for rows of at most 64 values."""
-    keys = [[random_key(position, i - i % 32) >> i % 32 for i in range(y.shape[1])] for position in range(len(y))]
-    signs = torch.tensor([[-1.0 if key & 1 else 1.0 for key in row] for row in keys])
+    signs = trellis_signs(*y.shape)
     y = (y * signs).double()
-    unit = y / y.square().mean(-1, True).sqrt()
+    unit = (y / y.square().mean(-1, True).sqrt()).numpy()
     u = (torch.arange(2 ** (bits + 1)) + 0.5) / 2**bits - 1
-    levels = 1.62 * u / (1 - (0.94 - 0.75 / bits if bits > 1 else 0) * u**2).sqrt()
-    costs = torch.tensor([0, np.inf, np.inf, np.inf]).expand(len(y), 4)
-    paths = torch.zeros(len(y), 4, 0)
-    for value in unit.T:
-        options = []
-        for branches in range(8):  # the newest in bit 0
-            subset = levels[((branches ^ branches >> 2) & 1) * 2 + (branches >> 1 & 1) :: 4]
-            error, index = (value[:, None] - subset).square().min(1)
-            before = branches >> 1
-            options.append((costs[:, before] + error, torch.cat([paths[:, before], subset[index, None]], 1)))
-        totals, extended = (torch.stack(part, 1) for part in zip(*options, strict=True))
-        costs = torch.minimum(totals[:, :4], totals[:, 4:])
-        paths = torch.where((totals[:, 4:] < totals[:, :4])[..., None], extended[:, 4:], extended[:, :4])
-    z = paths[torch.arange(len(y)), costs.argmin(1)]
+    levels = (1.62 * u / (1 - (0.94 - 0.75 / bits if bits > 1 else 0) * u**2).sqrt()).numpy()
+    branches = np.arange(8)  # the last three, with the newest in bit 0
+    subsets = levels.reshape(-1, 4).T
+    nearest = np.stack([own[np.searchsorted((own[1:] + own[:-1]) / 2, unit.T)] for own in subsets], -1)
+    nearest = nearest[..., ((branches ^ branches >> 2) & 1) * 2 + (branches >> 1 & 1)]  # [value, row, branches]
+    costs, oldest = np.tile([0, np.inf, np.inf, np.inf], (len(y), 1)), []
+    for error in np.square(unit.T[..., None] - nearest):
+        totals = costs[:, branches >> 1] + error
+        costs = np.minimum(totals[:, :4], totals[:, 4:])
+        oldest.append(totals[:, 4:] < totals[:, :4])
+    rows, state, z = np.arange(len(y)), costs.argmin(1), np.empty_like(unit)
+    for i in reversed(range(len(nearest))):
+        taken = state + 4 * oldest[i][rows, state]
+        z[:, i], state = nearest[i, rows, taken], taken >> 1
+    z = torch.from_numpy(z)
     return (signs * z * oracle.half(y.square().sum(-1, True) / (z * y).sum(-1, True))).float()
 
 
