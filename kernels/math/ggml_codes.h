@@ -65,5 +65,5 @@ SHARED_INLINE uint32_t ggml_refitted_encode(float *x, int count, bool even) {
         energy += weighted * level;
         x[i] = level;
     }
-    return f16_saturating(energy > 0 && energy <= FLT_MAX ? overlap / energy : scale);
+    return f16_saturating(energy > 0 && energy <= FLT_MAX && fabsf(overlap) <= FLT_MAX ? overlap / energy : scale);
 }

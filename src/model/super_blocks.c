@@ -16,6 +16,11 @@ static float code_of(float scaled, float lowest, float highest) {
     return clamp(round_to_even(scaled), lowest, highest);
 }
 
+// The inverse of a denormal scale is infinite, and its product with 0 is a NaN, which no integer holds.
+static int stored_code(float scaled, float lowest, float highest) {
+    return (int)code_of(isnan(scaled) ? 0 : scaled, lowest, highest);
+}
+
 // Q4_K and Q5_K. A value is its group's step times its code, less the group's drop. The block holds two f16 units,
 // each group's step and drop as six-bit counts of those, any fifth bits, and the nibbles.
 enum { GROUPS = 8, GROUP = SUPER_BLOCK / GROUPS, COUNT_MAX = 63, COUNTS_AT = 4, CODES_AT = 16 };
@@ -111,8 +116,8 @@ static void store_counts(uint8_t *bytes, int side, const float values[GROUPS], f
     float inverse = largest > 0 ? COUNT_MAX / largest : 0;
     half_store(bytes + 2 * side, largest / COUNT_MAX);
     for (int g = 0; g < GROUPS / 2; g++) {
-        int early = (int)code_of(inverse * sign * values[g], 0, COUNT_MAX);
-        int late = (int)code_of(inverse * sign * values[g + GROUPS / 2], 0, COUNT_MAX);
+        int early = stored_code(inverse * sign * values[g], 0, COUNT_MAX);
+        int late = stored_code(inverse * sign * values[g + GROUPS / 2], 0, COUNT_MAX);
         bytes[COUNTS_AT + 4 * side + g] = (uint8_t)(early | late >> 4 << 6);
         bytes[COUNTS_AT + 8 + g] |= (late & 15) << 4 * side;
     }
@@ -138,7 +143,7 @@ static void encode_dropped(uint8_t *bytes, const float *x, int bits) {
         float step = load_counted(bytes, 0, g), drop = load_counted(bytes, 1, g);
         uint8_t codes[GROUP], *nibbles = bytes + nibbles_at(g, bits);
         for (int i = 0; i < GROUP; i++)
-            codes[i] = (uint8_t)(step > 0 ? code_of((x[i] + drop) / step, 0, (float)((1 << bits) - 1)) : 0);
+            codes[i] = (uint8_t)(step > 0 ? stored_code((x[i] + drop) / step, 0, (float)((1 << bits) - 1)) : 0);
         for (int i = 0; i < GROUP; i++)
             nibbles[i] |= (codes[i] & 15) << 4 * (g % 2);
         for (int i = 0; bits == 5 && i < GROUP; i++)
@@ -213,12 +218,12 @@ static void encode_signed(uint8_t *bytes, const float *x) {
         return;
     half_store(bytes + UNIT_AT, 1 / inverse);
     for (int g = 0; g < SIGNED_GROUPS; g++, x += SIGNED_GROUP) {
-        bytes[STEPS_AT + g] = (uint8_t)(int)code_of(inverse * steps[g], INT8_MIN, INT8_MAX);
+        bytes[STEPS_AT + g] = (uint8_t)stored_code(inverse * steps[g], INT8_MIN, INT8_MAX);
         float step = load_step(bytes, g);
         Place place = place_of(g);
         uint8_t codes[SIGNED_GROUP];
         for (int i = 0; i < SIGNED_GROUP; i++)
-            codes[i] = (uint8_t)(step != 0 ? code_of(x[i] / step, -MIDDLE, MIDDLE - 1) + MIDDLE : 0);
+            codes[i] = (uint8_t)(step != 0 ? stored_code(x[i] / step, -MIDDLE, MIDDLE - 1) + MIDDLE : 0);
         for (int i = 0; i < SIGNED_GROUP; i++) {
             bytes[place.nibbles_at + i] |= (codes[i] & 15) << place.nibble_shift;
             bytes[place.top_at + i] |= codes[i] >> 4 << place.top_shift;
