@@ -155,7 +155,7 @@ def test_refusals(read, tmp_path):
         (saved(cycle), "32 deep"),
         (saved(nested(33)), "32 deep"),
         (saved({"n" * 513: 0}), "512 bytes"),
-        (repacked(plain, data=b"\x80\x02" + b"(" * 2**23), "8388608 instructions"),
+        (repacked(plain, data=b"\x80\x02" + b"(" * 2**22), "4194304 instructions"),
     ]
     for line, (_, cause) in zip(read(*(content for content, _ in cases)), cases, strict=True):
         assert cause in line

@@ -78,11 +78,12 @@ size_t reservoir_bytes(const Reservoir *reservoir) {
 }
 
 void reservoir_merge(Reservoir *reservoir, const void *records, size_t bytes) {
-    for (size_t offset = 0; offset < bytes; offset += record_bytes(reservoir)) {
-        const Record *offered = (const Record *)((const char *)records + offset);
-        Record *record = admit(reservoir, offered->priority);
+    for (size_t offset = 0; offset + record_bytes(reservoir) <= bytes; offset += record_bytes(reservoir)) {
+        Record offered; // a journal's bytes need not be aligned
+        memcpy(&offered, (const char *)records + offset, sizeof offered);
+        Record *record = MIN(offered.window, offered.position) >= 0 ? admit(reservoir, offered.priority) : NULL;
         if (record)
-            memcpy(record, offered, record_bytes(reservoir));
+            memcpy(record, (const char *)records + offset, record_bytes(reservoir));
     }
 }
 

@@ -6,8 +6,9 @@
 // A read-only mapping of a regular file.
 GBytes *file_map(const char *path, GError **error);
 
-// Also reads pipes. The bytes are followed by a NUL that their size does not count.
+// Also reads pipes, and refuses more than 1 GiB or `most_mib`. A NUL follows the bytes, and their size omits it.
 GBytes *file_read(const char *path, GError **error);
+GBytes *file_read_at_most(const char *path, int most_mib, GError **error);
 
 // Empty if the file cannot be read.
 char *file_text_or_empty(const char *path);
@@ -19,6 +20,9 @@ bool file_write(const char *path, const void *content, size_t size, GError **err
 bool file_replace(const char *path, const void *content, size_t size, GError **error);
 
 bool file_make_folder(const char *path, GError **error);
+
+// Whether the path, or its nearest folder that exists, leads into `folder` once all links are followed.
+bool file_lies_in(const char *path, const char *folder);
 
 // Waits until the disk has the names of its files.
 void file_sync_folder(const char *path);

@@ -5,15 +5,39 @@
 
 #include "base/file.h"
 
+size_t json_count_values(const char *text, size_t size) {
+    size_t count = 0, depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size && (depth || (!count && strchr("[{ \t\r\n", text[i]))); i++) {
+        quoted ^= text[i] == '"';
+        if (quoted) {
+            i += text[i] == '\\';
+            continue;
+        }
+        bool opens = text[i] == '[' || text[i] == '{';
+        count += opens || text[i] == ',';
+        depth += opens - (text[i] == ']' || text[i] == '}');
+    }
+    return count;
+}
+
+json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *cause) {
+    if (json_count_values(text, size) <= JSON_VALUES_MAX)
+        return json_loadb(text, size, flags, cause);
+    *cause = (json_error_t){.line = 1};
+    g_snprintf(cause->text, sizeof cause->text, "it has more than %d values", JSON_VALUES_MAX);
+    return NULL;
+}
+
 static json_t *read_object(const char *path, size_t flags, GError **error) {
-    g_autoptr(GBytes) bytes = file_read(path, error);
+    g_autoptr(GBytes) bytes = file_read_at_most(path, JSON_FILE_MIB_MAX, error);
     if (!bytes)
         return NULL;
     size_t size;
     const char *text = g_bytes_get_data(bytes, &size);
     size_t mark = size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     json_error_t cause;
-    g_autoptr(json_t) value = json_loadb(text + mark, size - mark, JSON_ALLOW_NUL | flags, &cause);
+    g_autoptr(json_t) value = json_parse(text + mark, size - mark, JSON_ALLOW_NUL | flags, &cause);
     if (json_is_object(value))
         return g_steal_pointer(&value);
     if (value)

@@ -7,6 +7,15 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
+// Jansson's tree takes up to 80 times the bytes of its text, so a limit on those would not protect the memory.
+enum { JSON_VALUES_MAX = 1 << 21, JSON_FILE_MIB_MAX = 64 };
+
+// Of the array or object that the text starts with, at all depths, and counting each empty one twice.
+size_t json_count_values(const char *text, size_t size);
+
+// json_loadb, for text from outside.
+json_t *json_parse(const char *text, size_t size, size_t flags, json_error_t *cause);
+
 // The file must hold an object.
 json_t *json_file_read(const char *path, GError **error);
 

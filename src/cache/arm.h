@@ -6,6 +6,8 @@
 #include "cache/format_name.h"
 #include "kernels/math/packed.h"
 
+enum { SPARED_MAX = 1 << 24 };
+
 // The tokens that stay in f16.
 typedef struct {
     int sinks;  // the first ones

@@ -13,7 +13,7 @@ static bool cut_count(char *text, const char *word, int *count) {
     char *plus = strrchr(text, '+');
     guint64 number;
     if (*count >= 0 || !plus || !g_str_has_prefix(plus + 1, word) ||
-        !g_ascii_string_to_unsigned(plus + 1 + strlen(word), 10, 0, 1 << 24, &number, NULL))
+        !g_ascii_string_to_unsigned(plus + 1 + strlen(word), 10, 0, SPARED_MAX, &number, NULL))
         return false;
     *count = (int)number;
     *plus = '\0';

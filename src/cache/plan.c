@@ -62,7 +62,10 @@ static bool read_tables(Arm *arm, const char *folder, GError **error) {
     if (!file)
         return false;
     size_t bytes = cell_count(arm->config) * table_floats(arm->config->head_size) * sizeof(float);
-    float *tables = g_malloc0(bytes);
+    float *tables = g_try_malloc0(bytes);
+    if (!tables)
+        return fail_input(error, "the tables of the plan in %s need %zu MiB, and there is less memory", folder,
+                          bytes >> 20);
     arm->tables = g_bytes_new_take(tables, bytes);
     for (int cell = 0; cell < cell_count(arm->config); cell++)
         for (int index = 0; index < TABLE_TENSORS && arm->formats[cell].kind == FORMAT_FITTED; index++) {
@@ -70,20 +73,27 @@ static bool read_tables(Arm *arm, const char *folder, GError **error) {
             Matrix stored;
             if (!checkpoint_tensor(file, &stored, tensor.name, tensor.rows, tensor.values.cols, error))
                 return false;
-            for (int64_t i = 0; i < stored.rows * stored.cols; i++)
-                ((float *)tensor.values.data)[i] = number_load(stored.data, stored.type, i);
+            float *values = tensor.values.data;
+            for (int64_t i = 0; i < stored.rows * stored.cols; i++) {
+                values[i] = number_load(stored.data, stored.type, i);
+                if (!isfinite(values[i]))
+                    return fail_input(error, "the plan in %s is damaged: its table %s is not finite", folder,
+                                      tensor.name);
+            }
         }
     return true;
 }
 
 static bool read_formats(Arm *arm, json_t *plan, GError **error) {
     const ModelConfig *config = arm->config;
-    int head_size;
+    json_int_t sinks, recent;
     json_t *layers;
-    if (json_unpack(plan, "{si si si so}", "head_size", &head_size, "sinks", &arm->spared.sinks, "recent",
-                    &arm->spared.recent, "layers", &layers) != 0 ||
-        arm->spared.sinks < 0 || arm->spared.recent < 0)
+    int head_size = json_member_count(plan, "head_size");
+    if (!head_size || json_unpack(plan, "{sI sI so}", "sinks", &sinks, "recent", &recent, "layers", &layers) != 0)
         return fail_input(error, "this is not a plan: it needs head_size, sinks, recent and layers");
+    if (MIN(sinks, recent) < 0 || MAX(sinks, recent) > SPARED_MAX)
+        return fail_input(error, "a plan's sinks and recent must be from 0 to %d", SPARED_MAX);
+    arm->spared = (Spared){(int)sinks, (int)recent};
     if (json_object_get(plan, "plugin_sha256") && !plugin_hash())
         return fail_input(error,
                           "the plan has formats of a plug-in, and none is loaded; kvcal-mpi takes it as --plugin");

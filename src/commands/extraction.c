@@ -121,7 +121,8 @@ static void clear_tallies(GArray *stacks) {
 }
 
 bool extraction_open(int *layers_done, Extraction *extraction, Matrix residual, Matrix encoded, GError **error) {
-    extraction->mark = (Bookmark){journal_root("extract"), extraction->arena.device, {residual, encoded}};
+    extraction->mark = (Bookmark){
+        journal_root("extract"), extraction->arena.device, {residual, encoded}, extraction->run->model->config.layers};
     extraction->started = clock_seconds();
     clear_tallies(extraction->stacks);
     g_autoptr(GBytes) notes = NULL;

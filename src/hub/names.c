@@ -1,6 +1,7 @@
 #include "hub/names.h"
 
 #include <glib.h>
+#include <string.h>
 
 const char *const hub_tokenizer_files[] = {"tokenizer.json", "tokenizer.model", NULL};
 const char *const hub_weight_files[] = {"model.safetensors", "model.safetensors" HUB_INDEX_SUFFIX, "pytorch_model.bin",
@@ -33,7 +34,7 @@ bool hub_is_sha256(const char *text) {
 
 bool hub_is_inner_path(const char *text) {
     // No part is empty, "." or "..", or too long for a file name.
-    return text && !matches("(^|/)\\.{0,2}(/|$)|[\\x00-\\x1f\\x7f\\\\]|[^/]{256}", text);
+    return text && strlen(text) < PATH_MAX && !matches("(^|/)\\.{0,2}(/|$)|[\\x00-\\x1f\\x7f\\\\]|[^/]{256}", text);
 }
 
 bool hub_is_repo_id(const char *text) {

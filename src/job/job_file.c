@@ -94,7 +94,7 @@ static bool read_mapping(GHashTable *values, char **command, yaml_parser_t *pars
 }
 
 bool job_file_read(GHashTable *values, char **command, const char *path, GError **error) {
-    g_autoptr(GBytes) bytes = file_read(path, error);
+    g_autoptr(GBytes) bytes = file_read_at_most(path, 1, error);
     if (!bytes)
         return false;
     g_auto(yaml_parser_t) parser;

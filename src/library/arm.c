@@ -10,7 +10,7 @@ KvcalStatus kvcal_load_plugin(const char *path) {
 
 static bool read_config(ModelConfig *config, const char *text, GError **error) {
     json_error_t cause = {.text = "not an object"};
-    g_autoptr(json_t) settings = json_loads(text, 0, &cause);
+    g_autoptr(json_t) settings = json_parse(text, strlen(text), 0, &cause);
     if (!json_is_object(settings))
         return fail_input(error, "config_json must be the text of a config.json: %s", cause.text);
     return config_from_json(config, settings, error) &&

@@ -68,7 +68,7 @@ static bool read_header(Shard *shard, uint64_t *data_bytes, GError **error) {
     if (size < sizeof header_bytes + header_bytes)
         return fail_input(error, "%s is truncated: it ends inside its header, after %zu bytes", shard->path, size);
     json_error_t cause = {.text = "not an object"};
-    shard->header = json_loadb(bytes + sizeof header_bytes, header_bytes, JSON_REJECT_DUPLICATES, &cause);
+    shard->header = json_parse(bytes + sizeof header_bytes, header_bytes, JSON_REJECT_DUPLICATES, &cause);
     if (!json_is_object(shard->header))
         return fail_input(error, "%s has a damaged safetensors header: %s", shard->path, cause.text);
     json_object_del(shard->header, "__metadata__");
@@ -107,6 +107,14 @@ static bool add_shard(Checkpoint *checkpoint, const char *file, GError **error) 
     return true;
 }
 
+// The file itself may be a link, as those of the hub's cache are. No folder on its way may lead outside.
+static bool is_inside(const Checkpoint *checkpoint, const char *file) {
+    if (!hub_is_inner_path(file))
+        return false;
+    g_autofree char *path = g_build_filename(checkpoint->folder, file, NULL), *parent = g_path_get_dirname(path);
+    return file_lies_in(parent, checkpoint->folder);
+}
+
 static bool add_listed_shards(Checkpoint *checkpoint, const char *index_path, GError **error) {
     g_autoptr(json_t) index = json_file_read(index_path, error);
     if (!index)
@@ -118,9 +126,11 @@ static bool add_listed_shards(Checkpoint *checkpoint, const char *index_path, GE
     const char *name;
     json_object_foreach(map, name, entry) {
         const char *file = json_string_value(entry);
-        if (!file || !hub_is_inner_path(file))
+        if (file && !g_hash_table_add(seen, (char *)file))
+            continue;
+        if (!is_inside(checkpoint, file))
             return fail_input(error, "%s: the shard of %s is not a file inside the model's folder", index_path, name);
-        if (g_hash_table_add(seen, (char *)file) && !add_shard(checkpoint, file, error))
+        if (!add_shard(checkpoint, file, error))
             return false;
     }
     return true;

@@ -6,7 +6,7 @@
 #include "model/encoder_decoder.h"
 #include "model/luna.h"
 
-enum { SIZE_MAX_IN_CONFIG = 1 << 22 };
+enum { SIZE_MAX_IN_CONFIG = 1 << 22, CELLS_MAX = 1 << 16 };
 
 static bool read_sizes(ModelConfig *config, Settings settings) {
     config->width = settings_count(settings, "hidden_size", REQUIRED, 8, SIZE_MAX_IN_CONFIG);
@@ -30,6 +30,9 @@ static bool read_sizes(ModelConfig *config, Settings settings) {
     if (config->heads % config->kv_heads)
         return fail_input(settings.error, "%d attention heads cannot share %d KV heads evenly", config->heads,
                           config->kv_heads);
+    if (config->cached_count * (config->kv_heads + MAX(config->kv_heads, config->latent.parts)) > CELLS_MAX)
+        return fail_input(settings.error, "the cache would have more than %d cells, two for each KV head of each layer",
+                          CELLS_MAX);
     if (config->width % 8 || config->mlp_width % 8 || config->head_size % 8)
         return fail_input(settings.error,
                           "hidden_size, intermediate_size and the head size must be multiples of 8, not %d, %d and %d",

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { MAX_BYTES = 100000000, MAX_INSTRUCTIONS = 1 << 23, MAX_GLOBAL_BYTES = 200, MAX_PROTOCOL = 5 };
+enum { MAX_BYTES = 100000000, MAX_INSTRUCTIONS = 1 << 22, MAX_GLOBAL_BYTES = 200, MAX_PROTOCOL = 5 };
 
 // clang-format off
 typedef enum {

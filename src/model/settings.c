@@ -21,9 +21,9 @@ static double number_or(Settings settings, const char *key, double otherwise) {
 
 double settings_number(Settings settings, const char *key, double otherwise) {
     double value = number_or(settings, key, otherwise);
-    if (value > 0)
+    if (value >= 1e-30 && value <= 1e30) // so that a float holds it and its inverse
         return value;
-    refuse(settings, key, "a number above 0");
+    refuse(settings, key, value > 0 ? "from 1e-30 to 1e30" : "a number above 0");
     return 1;
 }
 

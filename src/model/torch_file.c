@@ -5,7 +5,8 @@
 #include "model/pickle.h"
 #include "model/zip_directory.h"
 
-enum { MAX_DEPTH = 32, MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 512, MAX_DIMENSIONS = 16 };
+enum { MAX_DEPTH = 32, MAX_ENTRIES = 1 << 20, MAX_TENSORS = 1 << 17, MAX_NAME_BYTES = 512, MAX_DIMENSIONS = 16 };
+enum { MAX_COPIED_FILES = 16 }; // views that are not dense get copied, and any number can share a storage
 
 #define PICKLE_MEMBER "data.pkl"
 #define UNTYPED_STORAGE "torch.storage.UntypedStorage"
@@ -55,6 +56,7 @@ typedef struct {
     const char *folder; // of all members, with its slash
     GString *name;
     int entries;
+    size_t copied_bytes;
     GError **error;
 } Reader;
 
@@ -106,6 +108,14 @@ static json_t *describe_view(const Reader *reader, const PickleValue *call, cons
                      begin + (json_int_t)bytes, "strides", in_place || !bytes ? NULL : strides);
 }
 
+static json_int_t member_at(json_t *tensor, const char *key, size_t index) {
+    return json_integer_value(json_array_get(json_object_get(tensor, key), index));
+}
+
+static json_int_t dense_bytes(json_t *tensor) {
+    return member_at(tensor, "data_offsets", 1) - member_at(tensor, "data_offsets", 0);
+}
+
 static bool add_tensor(Reader *reader, const PickleValue *call) {
     const PickleValue *id = pickle_item(call, 0, PICKLE_EXTERNAL); // ("storage", type, key, device, size)
     const PickleValue *key = pickle_item(id, 2, PICKLE_TEXT), *global = pickle_item(id, 1, PICKLE_GLOBAL);
@@ -115,13 +125,18 @@ static bool add_tensor(Reader *reader, const PickleValue *call) {
     const ZipMember *storage = key ? find_member(reader, "data/", key->text) : NULL;
     if (storage && !check_plain(reader, storage))
         return false;
-    json_t *tensor = type && storage ? describe_view(reader, call, type, storage) : NULL;
+    if (json_object_size(reader->file->tensors) == MAX_TENSORS)
+        return fail_input(reader->error, "it has more than %d tensors", MAX_TENSORS);
+    g_autoptr(json_t) tensor = type && storage ? describe_view(reader, call, type, storage) : NULL;
     if (!tensor)
         return fail_input(reader->error, "tensor %s is damaged: no storage holds it", reader->name->str);
-    if (!json_object_get(reader->file->tensors, reader->name->str))
-        return json_object_set_new(reader->file->tensors, reader->name->str, tensor) == 0;
-    json_decref(tensor);
-    return fail_input(reader->error, "two tensors have the name %s", reader->name->str);
+    if (json_object_get(reader->file->tensors, reader->name->str))
+        return fail_input(reader->error, "two tensors have the name %s", reader->name->str);
+    reader->copied_bytes += json_object_get(tensor, "strides") ? dense_bytes(tensor) : 0;
+    if (reader->copied_bytes > MAX_COPIED_FILES * g_bytes_get_size(reader->bytes))
+        return fail_input(reader->error, "its views would take more than %d times its size; save contiguous tensors",
+                          MAX_COPIED_FILES);
+    return json_object_set(reader->file->tensors, reader->name->str, tensor) == 0;
 }
 
 static json_t *plain_value(const PickleValue *value) {
@@ -219,12 +234,8 @@ void torch_file_clear(TorchFile *file) {
     g_clear_pointer(&file->values, json_decref);
 }
 
-static json_int_t member_at(json_t *tensor, const char *key, size_t index) {
-    return json_integer_value(json_array_get(json_object_get(tensor, key), index));
-}
-
 GBytes *torch_file_gather(GBytes *bytes, json_t *tensor) {
-    int64_t begin = member_at(tensor, "data_offsets", 0), size = member_at(tensor, "data_offsets", 1) - begin;
+    int64_t begin = member_at(tensor, "data_offsets", 0), size = dense_bytes(tensor);
     int64_t shape[MAX_DIMENSIONS], strides[MAX_DIMENSIONS], run = size;
     int count = json_array_size(json_object_get(tensor, "shape"));
     for (int i = 0; i < count; i++) {

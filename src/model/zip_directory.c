@@ -5,6 +5,7 @@
 #include <string.h>
 
 enum { LOCAL_BYTES = 30, ENTRY_BYTES = 46, END_BYTES = 22, LOCATOR_BYTES = 20, END64_BYTES = 56, ZIP64_FIELD = 1 };
+enum { MAX_MEMBERS = 1 << 20 };
 
 typedef struct {
     const uint8_t *bytes;
@@ -89,6 +90,10 @@ GHashTable *zip_directory_read(GBytes *archive, GError **error) {
     uint64_t cursor, count;
     if (!find_directory(&cursor, &count, archive_of(archive))) {
         error_set(error, EXIT_BAD_INPUT, "it is truncated: the zip directory is missing; download it again");
+        return NULL;
+    }
+    if (count > MAX_MEMBERS) {
+        error_set(error, EXIT_BAD_INPUT, "its zip directory claims more than %d members", MAX_MEMBERS);
         return NULL;
     }
     g_autoptr(GHashTable) members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);

@@ -93,7 +93,7 @@ bool npz_report_has_files(const char *folder) {
 bool npz_report_print(const char *folder, GError **error) {
     g_autoptr(GString) text = g_string_new(NULL);
     g_autofree char *metadata_path = existing_path(folder, NPZ_METADATA);
-    g_autoptr(GBytes) metadata = metadata_path ? file_read(metadata_path, error) : NULL;
+    g_autoptr(GBytes) metadata = metadata_path ? file_read_at_most(metadata_path, 64, error) : NULL;
     if (metadata_path && !metadata)
         return false;
     g_string_append(text, metadata ? g_bytes_get_data(metadata, NULL) : NPZ_METADATA ": not found\n");

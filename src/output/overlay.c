@@ -126,15 +126,6 @@ static bool list_links(json_t *links, json_t *weight_map, const Checkpoint *chec
     return true;
 }
 
-// Through the links of its nearest folder that exists.
-static bool lies_in(const char *path, const char *real_folder) {
-    g_autofree char *real = realpath(path, NULL), *parent = g_path_get_dirname(path);
-    if (!real)
-        return !g_str_equal(parent, path) && lies_in(parent, real_folder);
-    size_t length = strlen(real_folder);
-    return strncmp(real, real_folder, length) == 0 && (!real[length] || real[length] == '/');
-}
-
 static bool make_room(const char *path, const char *record, bool force, GError **error) {
     if (!file_make_folder(path, error))
         return false;
@@ -183,7 +174,7 @@ bool overlay_write(const char *path, Overlay overlay, bool force, GError **error
     g_autofree char *folder = realpath(overlay.model_folder, NULL);
     if (!folder)
         return fail_input(error, "cannot find %s: %s", overlay.model_folder, g_strerror(errno));
-    if (lies_in(path, folder))
+    if (file_lies_in(path, folder))
         return fail_input(error, "%s is in the model's own folder, which stays untouched; choose another --out", path);
     g_autofree char *config_path = g_build_filename(folder, CONFIG, NULL), *record = json_file_text(overlay.record);
     g_autoptr(json_t) config = json_file_read(config_path, error), links = json_object(),

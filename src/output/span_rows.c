@@ -34,7 +34,7 @@ static bool read_costs(TaskCost *costs, const char *folder, int64_t arms, int64_
     g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
     bool whole = g_strv_length(lines) == arms * spans;
     for (int64_t i = 0; whole && i < arms * spans; i++) {
-        g_autoptr(json_t) row = json_loads(lines[i], 0, NULL);
+        g_autoptr(json_t) row = json_parse(lines[i], strlen(lines[i]), 0, &(json_error_t){0});
         TaskCost cost = {json_member_number(row, "wall_s"), ldexp(json_member_number(row, "peak_gib"), GIB_BITS)};
         whole = isfinite(cost.seconds + cost.peak_bytes);
         costs[i % arms * spans + i / arms] = cost;

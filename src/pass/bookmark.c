@@ -36,6 +36,8 @@ Place bookmark_load(Bookmark mark, GBytes **notes) {
     const char *content = g_bytes_get_data(record, NULL);
     size_t offset = sizeof place;
     memcpy(&place, content, sizeof place);
+    if (place.step < 1 || place.step > mark.last_step)
+        return (Place){0};
     for (const Matrix *matrix = mark.carried; matrix < mark.carried + CARRIED && matrix->rows; matrix++) {
         if (mark.device)
             mark.device->ops.upload(mark.device, matrix->data, content + offset, matrix_bytes(*matrix));

@@ -8,6 +8,7 @@ typedef struct {
     JournalKey key;
     Device *device;    // NULL if the matrices are on the host
     Matrix carried[2]; // without gaps; the second may have no rows
+    int last_step;     // a record of a later one is damaged
 } Bookmark;
 
 typedef struct {

@@ -75,7 +75,7 @@ static size_t result_bytes(const Work *work) {
 }
 
 static Bookmark input_bookmark(const Work *work, int layer) {
-    Bookmark mark = {journal_key(work->capture->draft_key, "input", layer), NULL, {work->residual}};
+    Bookmark mark = {journal_key(work->capture->draft_key, "input", layer), NULL, {work->residual}, 1};
     if (work->kept) {
         mark.device = work->pass.device;
         mark.carried[0] = work->kept[layer].inputs[BRANCH_MIXER];
@@ -88,7 +88,8 @@ static Bookmark input_bookmark(const Work *work, int layer) {
 static Bookmark step_bookmark(const Work *work, bool backwards) {
     return (Bookmark){journal_key(work->capture->draft_key, "backwards", backwards),
                       work->pass.device,
-                      {backwards ? work->gradients.residual : work->residual}};
+                      {backwards ? work->gradients.residual : work->residual},
+                      2 * work->pass.config->layers};
 }
 
 // The layers below this one have been run forwards and not yet backwards.

@@ -35,7 +35,8 @@ static Matrix scored_rows(const Convoy *convoy, const Lane *lane) {
 static Bookmark bookmark_of(const Convoy *convoy, const Lane *lane, bool is_through) {
     return (Bookmark){journal_key(lane->key, "through", is_through),
                       convoy->pass->device,
-                      {is_through ? scored_rows(convoy, lane) : lane->residual}};
+                      {is_through ? scored_rows(convoy, lane) : lane->residual},
+                      convoy->pass->config->layers};
 }
 
 // Gives the first layer that any lane has to do. Lanes are saved one by one, so that they can be grouped in any way.

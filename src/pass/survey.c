@@ -11,7 +11,7 @@ bool survey_layers(Pass *pass, void (*visit)(void *context, int layer), void *co
     Matrix residual = pass_new_residual(pass);
     if (!pass_check(pass, error))
         return false;
-    Bookmark mark = {journal_key(findings.key, "survey", 0), pass->device, {residual}};
+    Bookmark mark = {journal_key(findings.key, "survey", 0), pass->device, {residual}, config->layers};
     g_autoptr(GBytes) notes = NULL;
     int first = (int)bookmark_load(mark, &notes).step;
     if (first && g_bytes_get_size(notes) == findings.bytes) {

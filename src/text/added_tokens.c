@@ -1,5 +1,7 @@
 #include "text/added_tokens.h"
 
+enum { MAX_ADDED_BYTES = 1 << 23 };
+
 typedef struct {
     GString *text; // normalized, if the token is
     json_t *entry;
@@ -51,6 +53,9 @@ static bool read_tokens(AddedTokens *added, json_t *list, const Vocabulary *voca
                         GError **error) {
     if (list && !json_is_array(list))
         return fail_input(error, "added_tokens is not a list");
+    if (json_array_size(list) > MAX_ADDED_TOKENS)
+        return fail_input(error, "it has more than %d added tokens", MAX_ADDED_TOKENS);
+    size_t bytes = 0;
     g_auto(Matcher) matcher = matcher_make(0);
     g_autoptr(json_t) new_ids = json_object();
     for (size_t i = 0; i < json_array_size(list); i++) {
@@ -73,6 +78,10 @@ static bool read_tokens(AddedTokens *added, json_t *list, const Vocabulary *voca
         token.text = token.normalized ? normalizer_apply(normalizer, &matcher, content, &(bool){false})
                                       : g_string_new_len(content.data, content.size);
         g_hash_table_insert(added->by_id, GINT_TO_POINTER(token.id), g_memdup2(&token, sizeof token));
+        bytes += token.text->len;
+        if (token.text->len > MAX_TOKEN_BYTES || bytes > MAX_ADDED_BYTES)
+            return fail_input(error, "its added tokens have more than 8 MiB, or one more than %d bytes",
+                              MAX_TOKEN_BYTES);
     }
     g_hash_table_foreach(added->by_id, index_token, added);
     return matcher_check(&matcher, error);

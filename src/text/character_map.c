@@ -84,18 +84,20 @@ static Span first_cluster(Span text) {
     return (Span){text.data, next - text.data};
 }
 
-static void append_cluster(GString *out, const CharacterMap *map, Span cluster) {
-    for (bool whole = cluster.size <= WHOLE_CLUSTER_BYTES; cluster.size; whole = false) {
+static void append_cluster(GString *out, const CharacterMap *map, Matcher *matcher, Span cluster) {
+    for (bool whole = cluster.size <= WHOLE_CLUSTER_BYTES; cluster.size && !matcher->failure; whole = false) {
         Span part = whole ? cluster : span_first_character(cluster);
         const char *replacement = find_replacement(map, part);
         if (whole && !replacement)
             continue;
-        span_append(out, replacement ? (Span){replacement, strlen(replacement)} : part);
+        Span written = replacement ? (Span){replacement, strlen(replacement)} : part;
+        if (matcher_allows(matcher, part.size, written.size))
+            span_append(out, written);
         cluster = span_slice(cluster, part.size, cluster.size);
     }
 }
 
-void character_map_apply(GString *out, const CharacterMap *map, Span text) {
+void character_map_apply(GString *out, const CharacterMap *map, Matcher *matcher, Span text) {
     while (text.size) {
         // ASCII is copied, but for the last of a run, which a mark may follow.
         size_t kept = 0;
@@ -104,7 +106,7 @@ void character_map_apply(GString *out, const CharacterMap *map, Span text) {
             kept++;
         span_append(out, span_slice(text, 0, kept));
         Span cluster = first_cluster(span_slice(text, kept, text.size));
-        append_cluster(out, map, cluster);
+        append_cluster(out, map, matcher, cluster);
         text = span_slice(text, kept + cluster.size, text.size);
     }
 }

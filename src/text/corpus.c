@@ -71,7 +71,7 @@ static bool is_json_lines(const char *source) {
 
 static char *text_field(const char *line, GError **error) {
     json_error_t cause;
-    g_autoptr(json_t) record = json_loads(line, JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, &cause);
+    g_autoptr(json_t) record = json_parse(line, strlen(line), JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, &cause);
     const char *field = json_member_text(record, "text", NULL);
     if (field) {
         GString *text = g_string_new(field);

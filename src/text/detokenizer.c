@@ -114,8 +114,7 @@ static Span strip(const Step *step, Span text) {
     return text;
 }
 
-static void apply_step(GPtrArray *out, const Step *step, const GPtrArray *pieces) {
-    g_auto(Matcher) matcher = matcher_make(0);
+static void apply_step(GPtrArray *out, const Step *step, Matcher *matcher, const GPtrArray *pieces) {
     switch (step->kind) {
     case BYTE_LEVEL:
         read_byte_level(out, pieces);
@@ -128,7 +127,7 @@ static void apply_step(GPtrArray *out, const Step *step, const GPtrArray *pieces
         break;
     case REPLACE:
         for (guint i = 0; i < pieces->len; i++)
-            pattern_replace(add_piece(out), step->pattern, &matcher, span_of(pieces->pdata[i]),
+            pattern_replace(add_piece(out), step->pattern, matcher, span_of(pieces->pdata[i]),
                             i == 0 && step->drops_first_marks ? SPAN("") : step->content);
         break;
     case STRIP:
@@ -140,10 +139,11 @@ static void apply_step(GPtrArray *out, const Step *step, const GPtrArray *pieces
 
 GString *detokenizer_apply(const Detokenizer *decoder, GPtrArray *tokens) {
     g_autoptr(GPtrArray) pieces = g_ptr_array_ref(tokens);
+    g_auto(Matcher) matcher = matcher_make(tokens->len);
     for (int i = 0; i < decoder->count; i++) {
         g_autoptr(GPtrArray) before = pieces;
         pieces = g_ptr_array_new_with_free_func(string_free);
-        apply_step(pieces, &decoder->steps[i], before);
+        apply_step(pieces, &decoder->steps[i], &matcher, before);
     }
     return join(pieces, decoder->separator);
 }

@@ -71,9 +71,11 @@ static void apply_step(GString *out, const Step *step, Matcher *matcher, Span te
     switch (step->kind) {
     case UNICODE_FORM:
         unicode_append_normalized(out, text, step->compose, step->compatibility);
+        matcher_allows(matcher, text.size, out->len);
         break;
     case PREPEND:
-        span_append(out, step->content);
+        if (matcher_allows(matcher, 0, step->content.size))
+            span_append(out, step->content);
         span_append(out, text);
         break;
     case REPLACE:
@@ -81,7 +83,7 @@ static void apply_step(GString *out, const Step *step, Matcher *matcher, Span te
         pattern_replace(out, step->pattern, matcher, text, step->content);
         break;
     case PRECOMPILED:
-        character_map_apply(out, step->map, text);
+        character_map_apply(out, step->map, matcher, text);
         break;
     case STRIP:
         text.size -= step->right ? span_trailing_space(text) : 0;
@@ -94,7 +96,7 @@ static void apply_step(GString *out, const Step *step, Matcher *matcher, Span te
 
 GString *normalizer_apply(const Normalizer *normalizer, Matcher *matcher, Span text, bool *leads) {
     GString *result = g_string_new_len(text.data, text.size);
-    for (int i = 0; i < normalizer->count && result->len; i++) {
+    for (int i = 0; i < normalizer->count && result->len && !matcher->failure; i++) {
         g_autoptr(GString) before = result;
         result = g_string_sized_new(before->len);
         apply_step(result, &normalizer->steps[i], matcher, span_of(before), leads);

@@ -2,17 +2,22 @@
 
 #include "text/vocabulary.h"
 
-enum { MAX_TOKEN_BYTES = 1024 }; // the work is quadratic in it
+enum { MAX_WORK = 1 << 28 }; // the sum of the tokens' squared sizes
 
 bool merges_derive(TokenizerFile *file, const uint32_t *ranks, GError **error) {
     g_auto(Vocabulary) vocabulary = {0};
     if (!vocabulary_build(&vocabulary, file->entries, error))
         return false;
     file->merges = g_array_new(false, false, sizeof(MergeRule));
+    size_t work = 0;
     for (guint i = 0; i < file->entries->len; i++) {
         VocabularyEntry entry = g_array_index(file->entries, VocabularyEntry, i);
         if (entry.text.size > MAX_TOKEN_BYTES)
             return fail_input(error, "token %d has more than %d bytes", entry.id, MAX_TOKEN_BYTES);
+        work += entry.text.size * entry.text.size;
+        if (work > MAX_WORK || file->merges->len > MAX_MERGES)
+            return fail_input(error,
+                              "it has too many long tokens: their squared sizes pass 2^28, or their merges 2^22");
         for (size_t cut = 1; ranks[entry.id] && cut < entry.text.size; cut++) {
             if ((entry.text.data[cut] & 0xC0) == 0x80)
                 continue;
@@ -28,6 +33,8 @@ bool merges_derive(TokenizerFile *file, const uint32_t *ranks, GError **error) {
 }
 
 void added_token_append(TokenizerFile *file, Span text, int32_t id, json_t *flags) {
+    if (json_array_size(json_object_get(file->root, "added_tokens")) > MAX_ADDED_TOKENS)
+        return; // the list will be refused
     json_t *token = json_pack("{ss% si sb}", "content", text.data, text.size, FIXED_ID, id, "normalized", false);
     for (const char *const *flag = (const char *const[]){"single_word", "lstrip", "rstrip", "special", NULL}; *flag;
          flag++)

@@ -151,7 +151,7 @@ static void mark_spaces(GString *out, const Metaspace *metaspace, Span text, boo
 }
 
 static void run_from(const Flow *flow, int index, Span text, bool leads) {
-    if (!text.size)
+    if (!text.size || flow->matcher->failure)
         return;
     if (index == flow->pretokenizer->count) {
         flow->sink(flow->context, text);
@@ -167,7 +167,8 @@ static void run_from(const Flow *flow, int index, Span text, bool leads) {
         mark_spaces(out, &step->metaspace, text, leads);
     else
         byte_level_spell(out, text);
-    run_from(flow, index + 1, span_of(out), leads);
+    if (matcher_allows(flow->matcher, text.size, out->len))
+        run_from(flow, index + 1, span_of(out), leads);
 }
 
 void pretokenizer_split(const Pretokenizer *pretokenizer, Matcher *matcher, Span text, bool leads, WordSink *sink,

@@ -1,6 +1,8 @@
 // The file is a protocol buffer. The fields' numbers and defaults are those of sentencepiece_model.proto.
 #include "text/other_files.h"
 
+#include <math.h>
+
 #include "text/tokenizer_settings.h"
 
 #define CURE "; save a tokenizer.json with transformers, and give it to --tokenizer"
@@ -86,6 +88,8 @@ static bool add_piece(TokenizerFile *file, GArray *scored, Span piece, GError **
     g_array_append_val(file->entries, entry);
     Scored ranked = {.id = entry.id};
     memcpy(&ranked.score, score.data, MIN(score.size, sizeof ranked.score));
+    if (isnan(ranked.score))
+        return fail_input(error, "piece %d of the SentencePiece model has no score", entry.id);
     if (type == NORMAL)
         g_array_append_val(scored, ranked);
     if (type == UNKNOWN)

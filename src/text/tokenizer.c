@@ -11,6 +11,7 @@
 #include "text/unigram.h"
 
 enum { MAX_TEXT_BYTES = 1 << 30 }; // token counts stay within 32 bits
+enum { MAX_FILE_BYTES = 1 << 28, MAX_TEMPLATE_IDS = 256 };
 
 struct Tokenizer {
     char *path;
@@ -35,7 +36,8 @@ static bool add_template_id(const Tokenizer *tokenizer, GArray *side, const json
     if (!json_is_integer(number) || id != json_integer_value(number) || !token_text(tokenizer, id).data)
         return fail_input(error, "the post-processor adds an id that no token has");
     g_array_append_val(side, id);
-    return true;
+    return side->len <= MAX_TEMPLATE_IDS ||
+           fail_input(error, "the post-processor adds more than %d ids at one end", MAX_TEMPLATE_IDS);
 }
 
 static bool read_template(Tokenizer *tokenizer, json_t *step, GError **error) {
@@ -97,8 +99,8 @@ static bool read_model(Tokenizer *tokenizer, const TokenizerFile *file, GError *
 // The path's ending tells the format.
 static bool parse_file(TokenizerFile *file, const char *path, GError **error) {
     size_t size = g_bytes_get_size(file->bytes);
-    if (!size || size > INT_MAX) // Jansson counts positions in an int
-        return fail_input(error, "the file is %s", size ? "over 2 GiB" : "empty");
+    if (!size || size > MAX_FILE_BYTES)
+        return fail_input(error, "the file is %s", size ? "over 256 MiB" : "empty");
     g_autofree char *name = g_path_get_basename(path);
     if (g_str_has_suffix(name, ".tiktoken")) {
         *strrchr(name, '.') = '\0';

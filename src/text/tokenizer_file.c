@@ -6,6 +6,7 @@ typedef struct {
     TokenizerFile *file;
     const char *start, *at, *end;
     GError **error;
+    size_t values; // that Jansson holds
 } Cursor;
 
 static bool fail_at(const Cursor *cursor, const char *problem) {
@@ -39,7 +40,7 @@ static bool expect(Cursor *cursor, char wanted) {
 
 static json_t *read_value(Cursor *cursor) {
     json_error_t cause;
-    json_t *value = json_loadb(cursor->at, cursor->end - cursor->at,
+    json_t *value = json_parse(cursor->at, cursor->end - cursor->at,
                                JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &cause);
     cursor->at += cause.position;
     if (!value)
@@ -92,7 +93,8 @@ static bool read_entry(Cursor *cursor, void *entries) {
     while (cursor->at < cursor->end && g_ascii_isdigit(*cursor->at) && entry.id < MAX_ID)
         entry.id = entry.id * 10 + (*cursor->at++ - '0');
     g_array_append_val(entries, entry);
-    return (is_number && entry.id < MAX_ID) || fail_at(cursor, "a token id must be a whole number below 2^24");
+    return (is_number && entry.id < MAX_ID && cursor->file->entries->len <= MAX_ID) ||
+           fail_at(cursor, "a token id must be a whole number below 2^22, and only one token's");
 }
 
 // The library's JSON parser divides the digits by a power of ten, which rounds twice. That last bit decides ties.
@@ -125,7 +127,7 @@ static bool read_scored_entry(Cursor *cursor, void *entries) {
     g_array_append_val(entries, entry);
     g_array_append_val(cursor->file->scores, score);
     return (utf8_is_valid(entry.text) || fail_at(cursor, "invalid UTF-8")) &&
-           (entry.id < MAX_ID || fail_at(cursor, "a token id must be below 2^24"));
+           (entry.id < MAX_ID || fail_at(cursor, "a token id must be below 2^22"));
 }
 
 // Either ["left", "right"] or "left right".
@@ -148,7 +150,7 @@ static bool read_merge(Cursor *cursor, void *merges) {
             (MergeRule){{line.data, space - line.data}, span_slice(line, space + 1 - line.data, line.size), rule.rank};
     }
     g_array_append_val(merges, rule);
-    return true;
+    return rule.rank <= MAX_MERGES || fail_at(cursor, "more than 2^22 merges");
 }
 
 static bool read_member(Cursor *cursor, void *object) {
@@ -178,6 +180,9 @@ static bool read_member(Cursor *cursor, void *object) {
         file->merges = g_array_new(false, false, sizeof(MergeRule));
         return read_items(cursor, "[]", read_merge, file->merges);
     }
+    cursor->values += 1 + json_count_values(cursor->at, cursor->end - cursor->at);
+    if (cursor->values > JSON_VALUES_MAX)
+        return fail_at(cursor, "more than 2^21 values beside the vocab and the merges");
     g_autoptr(json_t) value = read_value(cursor);
     if (value && !json_is_null(value))
         json_object_set(object, name, value);
@@ -192,7 +197,7 @@ bool tokenizer_file_parse(TokenizerFile *file, GError **error) {
     Span text;
     text.data = g_bytes_get_data(file->bytes, &text.size);
     size_t mark = span_starts_with(text, SPAN("\uFEFF")) ? 3 : 0;
-    Cursor cursor = {file, text.data, text.data + mark, text.data + text.size, error};
+    Cursor cursor = {file, text.data, text.data + mark, text.data + text.size, error, 0};
     if (!read_items(&cursor, "{}", read_member, file->root))
         return false;
     peek(&cursor);
@@ -212,9 +217,9 @@ bool steps_read(json_t *root, const char *key, const char *list_key, StepReader 
     g_autoptr(json_t) waiting = json_array();
     json_array_append(waiting, json_object_get(root, key));
     for (size_t i = 0; i < json_array_size(waiting); i++) {
-        if (i == MAX_STEPS)
-            return fail_input(error, "the %s has more than %d steps", key, MAX_STEPS);
         json_t *step = json_array_get(waiting, i), *list = json_object_get(step, list_key);
+        if (json_array_size(waiting) + json_array_size(list) > MAX_STEPS)
+            return fail_input(error, "the %s has more than %d steps", key, MAX_STEPS);
         const char *type;
         if (!fields_read(step, key, error, "{s:s}", "type", &type))
             return false;

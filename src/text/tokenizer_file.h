@@ -4,7 +4,10 @@
 #include "base/json.h"
 #include "text/unicode.h"
 
-enum { MAX_ID = 1 << 24 };
+enum { MAX_ID = 1 << 22, MAX_MERGES = 1 << 22, MAX_ADDED_TOKENS = 1 << 18 };
+
+// Of a token that is searched for at every byte of a text, or cut at each of its own.
+enum { MAX_TOKEN_BYTES = 1024 };
 
 // A member of an added token that only kvcal's own readers set.
 #define FIXED_ID "kvcal_id"

@@ -8,7 +8,7 @@ static char *path_if_present(const char *tokenizer_path, const char *name) {
 }
 
 static bool add_template(json_t *settings, const char *path, GError **error) {
-    g_autoptr(GBytes) text = file_read(path, error);
+    g_autoptr(GBytes) text = file_read_at_most(path, JSON_FILE_MIB_MAX, error);
     return text && (json_object_set_new(settings, "chat_template", json_string(g_bytes_get_data(text, NULL))) == 0 ||
                     fail_input(error, "%s is not UTF-8", path));
 }

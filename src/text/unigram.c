@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { UNKNOWN_PENALTY = 10, MAX_VOCABULARY_BYTES = 1 << 26, FIRST_EDGE_BITS = 10 };
+enum { UNKNOWN_PENALTY = 10, MAX_VOCABULARY_BYTES = 1 << 24, FIRST_EDGE_BITS = 10 };
 
 // An edge of the trie over the tokens' bytes. It also stands for the node that it leads to.
 typedef struct {
@@ -73,8 +73,9 @@ static bool build(Unigram *unigram, Vocabulary *vocabulary, const TokenizerFile 
     size_t bytes = 0;
     for (int32_t id = 0; id < vocabulary->count; id++) {
         bytes += vocabulary->texts[id].size;
-        if (bytes > MAX_VOCABULARY_BYTES)
-            return fail_input(error, "the Unigram model's tokens are over 64 MiB");
+        if (bytes >= MAX_VOCABULARY_BYTES || vocabulary->texts[id].size > MAX_TOKEN_BYTES)
+            return fail_input(error, "the Unigram model's tokens reach 16 MiB, or one has more than %d bytes",
+                              MAX_TOKEN_BYTES);
         index_token(unigram, vocabulary->texts[id], id);
         unigram->unknown_score = fmin(unigram->unknown_score, unigram->scores[id] - UNKNOWN_PENALTY);
     }
