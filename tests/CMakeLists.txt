@@ -19,6 +19,7 @@ kvcal_unit_test(numbers kvcal_base)
 kvcal_unit_test(routing kvcal_base)
 kvcal_unit_test(host_limits kvcal_base)
 kvcal_unit_test(formats kvcal_cache)
+kvcal_unit_test(awkward_values kvcal_cache)
 kvcal_test_tool(quantize kvcal_analysis)
 kvcal_unit_test(statistics kvcal_analysis)
 kvcal_unit_test(knapsack kvcal_analysis)
@@ -39,6 +40,10 @@ kvcal_test_tool(checkpoint kvcal_model)
 kvcal_test_tool(hub kvcal_hub)
 kvcal_test_tool(tokenizer kvcal_text)
 
+set(KVCAL_FUZZ_ENGINE "" CACHE STRING "Link tool-fuzz with this, such as -fsanitize=fuzzer, in place of its own driver")
+add_executable(tool-fuzz fuzz/targets.c "$<$<NOT:$<BOOL:${KVCAL_FUZZ_ENGINE}>>:fuzz/main.c;fuzz/mutate.c>")
+target_link_libraries(tool-fuzz PRIVATE kvcal_job kvcal_output ${KVCAL_FUZZ_ENGINE})
+
 # mpirun and shells load it too, so it needs no sanitizer.
 add_library(faults MODULE tools/faults.c)
 set_target_properties(faults PROPERTIES C_VISIBILITY_PRESET default COMPILE_OPTIONS "" LINK_OPTIONS "")
@@ -49,6 +54,13 @@ target_link_libraries(kvcal-mpi-avx512 PRIVATE kvcal_commands)
 kvcal_cpu_path(kvcal-mpi-avx512 avx512 -DLANES=16 -DEMULATED -Wno-psabi -O1)
 kvcal_cpu_path(kvcal-mpi-avx512 avx512_bf16 -DLANES=16 -DEMULATED -Wno-psabi -O1 -DPAIRS)
 add_subdirectory(emulator)
+
+add_library(kvcal_leak_check OBJECT tools/leak_check.c)
+target_link_libraries(kvcal_leak_check PRIVATE MPI::MPI_C)
+if(KVCAL_SANITIZE)
+  target_link_libraries(kvcal-mpi PRIVATE kvcal_leak_check)
+  target_link_libraries(kvcal-mpi-avx512 PRIVATE kvcal_leak_check)
+endif()
 
 # Tests compile the examples as a user would. This is for the warnings and the linter.
 file(GLOB examples ${PROJECT_SOURCE_DIR}/examples/*.c)
