@@ -115,10 +115,14 @@ build | run)
 test)
     require "${build_needs[@]}" "${test_needs[@]}"
     install_missing "${test_extras[@]}" || say "some tests will be skipped without ${missing[*]}"
-    install_python_oracles
-    install_llama_cpp
-    build build -DKVCAL_TESTS=ON
-    build build-sanitized -DKVCAL_TESTS=ON -DKVCAL_SANITIZE=ON -DKVCAL_CUDA=OFF
+    # As a pipeline they run side by side, and an interrupt reaches both.
+    {
+        install_python_oracles
+        install_llama_cpp
+    } >&2 | {
+        build build -DKVCAL_TESTS=ON
+        build build-sanitized -DKVCAL_TESTS=ON -DKVCAL_SANITIZE=ON -DKVCAL_CUDA=OFF
+    }
     export PATH=$root/.venv/bin:$PATH:/usr/sbin
     if ! compiler_is_condas && install_missing "${linters[@]}"; then
         "$root/tests/lint"

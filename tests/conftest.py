@@ -3,9 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from program import SMALL_PLAN, Program, build_plugin, run
 
 ROOT = Path(__file__).resolve().parent.parent
+
+# Tests run side by side, and PyTorch's threads would spin while they wait for a core.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
