@@ -25,17 +25,34 @@ static int count_in(const char *variable) {
     return text ? (int)MIN(g_ascii_strtoull(text, NULL, 10), G_MAXINT) : 0;
 }
 
+// Open MPI 5 does not pass its flags on, so they can be seen only on the node of mpirun, which it calls prterun.
+static bool prterun_was_left_to_choose(void) {
+    static const char *const requests[] = {"-bind-to", "-map-by", "-cpu-", "-cpus-per", "rankfile", "hwloc_", "rmaps_"};
+    g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", (int)getppid()), *words = NULL;
+    size_t size;
+    if (!g_getenv("PRTE_LAUNCHED") || !g_file_get_contents(path, &words, &size, NULL))
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
+        if (memmem(words, size, requests[i], strlen(requests[i])))
+            return false;
+    return g_str_has_suffix(words, "prterun");
+}
+
 void binding_take_idle_cores(void) {
-    static const char *const requests[] = {"OMPI_MCA_hwloc_base_", "OMPI_MCA_rmaps_base_mapping_policy=",
-                                           "OMPI_MCA_rmaps_rank_file_path=", "OMPI_MCA_orte_rankfile="};
+    static const char *const requests[] = {"OMPI_MCA_hwloc_base_",
+                                           "OMPI_MCA_rmaps_base_mapping_policy=",
+                                           "OMPI_MCA_rmaps_rank_file_path=",
+                                           "OMPI_MCA_orte_rankfile=",
+                                           "PRTE_MCA_hwloc_",
+                                           "PRTE_MCA_rmaps_default_mapping_policy="};
     for (char **setting = environ; *setting; setting++)
         for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
             if (g_str_has_prefix(*setting, requests[i]))
                 return;
     cpu_set_t own, launchers;
     int neighbours = count_in("OMPI_COMM_WORLD_LOCAL_SIZE");
-    if (count_in("OMPI_MCA_orte_bound_at_launch") && omp_get_proc_bind() == omp_proc_bind_false &&
-        sched_getaffinity(0, sizeof own, &own) == 0 &&
+    bool by_default = count_in("OMPI_MCA_orte_bound_at_launch") || prterun_was_left_to_choose();
+    if (by_default && omp_get_proc_bind() == omp_proc_bind_false && sched_getaffinity(0, sizeof own, &own) == 0 &&
         sched_getaffinity(getppid(), sizeof launchers, &launchers) == 0 &&
         CPU_COUNT(&own) < CPU_COUNT(&launchers) / MAX(neighbours, 1))
         sched_setaffinity(0, sizeof launchers, &launchers);
