@@ -33,8 +33,6 @@ void gpu_release(Device *device, void *memory) {
     Gpu &gpu = gpu_enter(device);
     gpu_finish(device); // the loader's stream may be the next to write there
     gpu.spare.emplace(gpu.held.extract(memory).mapped(), memory);
-    if (getenv("NOCACHE"))
-        gpu_free_spare(gpu);
 }
 
 void gpu_download(Device *device, void *host_to, const void *from, size_t bytes) {

@@ -38,6 +38,7 @@ void run_all_queued();
 void open_device_memory(bool open);
 bool is_device_memory(const void *start, size_t bytes);
 bool is_pinned_memory(const void *start);
+uint64_t allocation_count();
 
 // threads.cpp
 

@@ -21,6 +21,11 @@ static char *const arena = [] {
     return start == MAP_FAILED ? nullptr : (char *)round_up((intptr_t)start, PAGE);
 }();
 static size_t reach; // of the allocations so far
+static uint64_t allocations_made;
+
+uint64_t emulator::allocation_count() {
+    return allocations_made;
+}
 
 static size_t with_gap(size_t bytes) {
     return round_up(bytes, ALIGNMENT) + GAP;
@@ -59,6 +64,7 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
         return cudaErrorMemoryAllocation;
     char *start = arena + offset;
     on_device[start] = bytes;
+    allocations_made++;
     reach = std::max(reach, offset + with_gap(bytes));
     open_device_memory(true);
     ASAN_UNPOISON_MEMORY_REGION(start, with_gap(bytes));

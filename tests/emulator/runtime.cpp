@@ -13,7 +13,7 @@ using namespace emulator;
 struct Queue : Stream {
     int owner;
     std::deque<std::function<void()>> waiting;
-    uint64_t done = 0;
+    uint64_t done = 0, waits = 0;
     bool was_polled = false;
 
     explicit Queue(int owner) : owner(owner) {
@@ -141,6 +141,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     auto turn = take_turn();
     Queue &queue = *static_cast<Queue *>(stream);
+    queue.waits += !queue.waiting.empty();
     return run_until(queue, queue.given());
 }
 
@@ -154,7 +155,11 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     auto turn = take_turn();
-    queues.erase(static_cast<Queue *>(stream));
+    Queue *queue = static_cast<Queue *>(stream);
+    if (setting("KVCAL_EMULATED_COUNTS", 0))
+        fprintf(stderr, "a stream had %lu launches and %lu waits; the process had %lu allocations\n", queue->given(),
+                queue->waits, allocation_count());
+    queues.erase(queue);
     delete stream;
     return cudaSuccess;
 }
