@@ -1,6 +1,10 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(kvcal VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "finds how to store a language model's KV cache in the fewest bits")
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_C_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "kvcal needs GCC 16 or later, and ${CMAKE_C_COMPILER} is ${CMAKE_C_COMPILER_VERSION}. Name a newer "
+                      "one in CC, or take it from environment.yml as docs/installing.md describes.")
+endif()
 include(GNUInstallDirs)
 
 option(KVCAL_PROGRAM "Build kvcal-mpi; without it, libkvcal needs only GLib and Jansson" ON)
@@ -10,7 +14,10 @@ option(KVCAL_TESTS "Build the tests" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CUDA_STANDARD 20) # the newest that nvcc has
 # The program and libkvcal share objects.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -22,7 +29,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # Otherwise CMake leaves room in that path as an empty entry, which loads libraries from the working folder.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 # A newer compiler's new warning must not stop a user's build.
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;$<$<BOOL:${KVCAL_TESTS}>:-Werror>>")
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${KVCAL_TESTS})
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE> KVCAL_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} src)
 if(KVCAL_SANITIZE)
@@ -90,10 +98,6 @@ kvcal_folder(output kvcal_analysis kvcal_cluster HDF5::HDF5 PkgConfig::libisal P
 kvcal_folder(report kvcal_output)
 kvcal_folder(job kvcal_text PkgConfig::yaml-0.1)
 kvcal_folder(commands kvcal_job kvcal_report)
-
-set(builtin_text ${PROJECT_SOURCE_DIR}/data/sample.txt)
-set_source_files_properties(src/text/corpus.c PROPERTIES
-  COMPILE_DEFINITIONS BUILTIN_TEXT_PATH="${builtin_text}" OBJECT_DEPENDS ${builtin_text})
 
 add_executable(kvcal-mpi src/main.c)
 target_link_libraries(kvcal-mpi PRIVATE kvcal_commands)

@@ -12,7 +12,7 @@ build_needs=(
     lapacke:liblapacke-dev lapacke:libopenblas0-pthread
 )
 test_needs=(c++:g++ git:git cmocka:libcmocka-dev mpirun:openmpi-bin python_venv:python3-venv)
-linters=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
+linters=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
 # Tests that need one of these skip without it.
 test_extras=(chromium/chromium-browser:chromium dpkg-shlibdeps:dpkg-dev file:file groff:groff-base)
 # Only root can run the private Slurm.
@@ -127,7 +127,7 @@ test)
     if ! compiler_is_condas && install_missing "${linters[@]}"; then
         "$root/tests/lint"
     else
-        say "the linters are skipped: they need the system's compiler, clang-format, clang-tidy and shellcheck"
+        say "the linters are skipped: they need the system's compiler, clang-format-22, clang-tidy-22 and shellcheck"
     fi
     "$root/tests/run"
     ;;

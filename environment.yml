@@ -4,8 +4,9 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - c-compiler
-  - cmake
+  - gcc>=16
+  - gcc_linux-64>=16
+  - cmake>=4.4
   - make
   - pkg-config
   - openmpi
@@ -23,7 +24,8 @@ dependencies:
   - isa-l
   - zlib
   # The tests
-  - cxx-compiler
+  - gxx>=16
+  - gxx_linux-64>=16
   - cmocka
   - git
   - python=3.11

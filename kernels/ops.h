@@ -7,8 +7,6 @@
 // bits. Ops run in order but may return before they finish, and report failure through `finish`.
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/matrix.h"
 #include "kernels/link.h"
 #include "kernels/math/activation.h"
@@ -234,7 +232,7 @@ struct Device {
 };
 
 // A loader's `allocate`.
-static inline void *device_landing(Device *loader, __attribute__((unused)) size_t bytes) {
+static inline void *device_landing(Device *loader, [[maybe_unused]] size_t bytes) {
     return loader->landing;
 }
 

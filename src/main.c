@@ -61,7 +61,7 @@ static bool flush_output(GError **error) {
     return (fflush(stdout) == 0 && !ferror(stdout)) || fail_run(error, "cannot write to stdout: %s", g_strerror(errno));
 }
 
-int main(G_GNUC_UNUSED int argc, char **argv) {
+int main([[maybe_unused]] int argc, char **argv) {
     g_autoptr(GError) error = NULL;
     bool done = run(argv + 1, &error) && flush_output(&error);
     if (!done && cluster_leads()) {

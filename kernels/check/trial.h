@@ -38,7 +38,7 @@ Case quantize_case, activate_case, activate_backward_case, delta_case, delta_bac
 #define PICK_CASE(cases, number)                                                                                       \
     if ((number) >= (int)G_N_ELEMENTS(cases))                                                                          \
         return false;                                                                                                  \
-    const __typeof__((cases)[0]) c = (cases)[number]
+    const typeof((cases)[0]) c = (cases)[number]
 
 // Values spread evenly over -spread to spread, with gaps between the rows; on the host, or on the device.
 Matrix trial_host_input(Trial *trial, NumberType type, int64_t rows, int64_t cols, float spread);

@@ -26,7 +26,7 @@ typedef struct {
     const char *failure;
 } Cpu;
 
-static void *allocate(G_GNUC_UNUSED Device *device, size_t bytes) {
+static void *allocate([[maybe_unused]] Device *device, size_t bytes) {
     enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
     bool huge = bytes >= HUGE_PAGE / 2;
     size_t alignment = huge ? HUGE_PAGE : CACHE_LINE, size = round_up(MAX(bytes, 1), alignment);
@@ -36,11 +36,11 @@ static void *allocate(G_GNUC_UNUSED Device *device, size_t bytes) {
     return memory;
 }
 
-static void release(G_GNUC_UNUSED Device *device, void *memory) {
+static void release([[maybe_unused]] Device *device, void *memory) {
     free(memory);
 }
 
-static void copy(G_GNUC_UNUSED Device *device, void *to, const void *from, size_t bytes) {
+static void copy([[maybe_unused]] Device *device, void *to, const void *from, size_t bytes) {
     memcpy(to, from, bytes);
 }
 
@@ -51,7 +51,7 @@ static size_t free_bytes(Device *device) {
     return cpu->free_bytes;
 }
 
-static uint64_t checksum(G_GNUC_UNUSED Device *device, const uint64_t *words, int64_t count) {
+static uint64_t checksum([[maybe_unused]] Device *device, const uint64_t *words, int64_t count) {
     return checksum_words(words, count, 0, 1);
 }
 

@@ -4,7 +4,7 @@
 #include "kernels/cpu/plain.h"
 #include "kernels/math/clip.h"
 
-static void convert(G_GNUC_UNUSED Device *device, Matrix out, Matrix in) {
+static void convert([[maybe_unused]] Device *device, Matrix out, Matrix in) {
     for (int64_t row = 0; row < in.rows; row++)
         for (int64_t col = 0; col < in.cols; col++)
             matrix_set(out, row, col, matrix_get(in, row, col));
@@ -27,7 +27,7 @@ double plain_dot(Matrix a, int64_t a_row, Matrix b, int64_t b_row) {
     return sum;
 }
 
-static void matmul(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Weights *weights, const float *bias,
+static void matmul([[maybe_unused]] Device *device, Matrix out, Matrix in, const Weights *weights, const float *bias,
                    bool accumulate) {
     Matrix w = matrix_dense(weights->data, weights->type, weights->outputs, weights->inputs);
     for (int64_t row = 0; row < in.rows; row++)
@@ -37,7 +37,7 @@ static void matmul(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const We
                            (accumulate ? matrix_get(out, row, col) : 0));
 }
 
-static void normalize(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Norm *norm) {
+static void normalize([[maybe_unused]] Device *device, Matrix out, Matrix in, const Norm *norm) {
     for (int64_t row = 0; row < in.rows; row++) {
         const float *x = matrix_at(in, row, 0);
         double mean = 0, variance = 0;
@@ -72,7 +72,7 @@ static void rotate(Device *device, Matrix out, Matrix in, const Rope *rope) {
         }
 }
 
-static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activation activation) {
+static void activate([[maybe_unused]] Device *device, Matrix out, Matrix in, Activation activation) {
     for (int64_t row = 0; row < out.rows; row++)
         for (int64_t col = 0; col < out.cols; col++)
             matrix_set(out, row, col,
@@ -80,7 +80,7 @@ static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activa
                            (in.cols > out.cols ? matrix_get(in, row, out.cols + col) : 1));
 }
 
-static void clip(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, float limit, bool backward) {
+static void clip([[maybe_unused]] Device *device, Matrix out, Matrix in, float limit, bool backward) {
     for (int64_t row = 0; row < in.rows; row++)
         for (int64_t col = 0; col < in.cols; col++) {
             float x = matrix_get(in, row, col);
@@ -114,14 +114,14 @@ static void attend(const Attention *call, int64_t row, int head) {
         call->log_sum_exp[row * heads + head] = max + log(sum);
 }
 
-static void attention(G_GNUC_UNUSED Device *device, const Attention *call) {
+static void attention([[maybe_unused]] Device *device, const Attention *call) {
     for (int64_t row = 0; row < call->queries.rows; row++)
         for (int head = 0; head < call->queries.cols / call->head_size; head++)
             attend(call, row, head);
 }
 
-static void score(G_GNUC_UNUSED Device *device, Score *scores, Matrix logits, Matrix reference, const int32_t *targets,
-                  int32_t first_token) {
+static void score([[maybe_unused]] Device *device, Score *scores, Matrix logits, Matrix reference,
+                  const int32_t *targets, int32_t first_token) {
     for (int64_t row = 0; row < logits.rows; row++) {
         const float *a = matrix_at(logits, row, 0), *r = matrix_at(reference, row, 0);
         Score tile = {.max = a[0], .reference_max = r[0]};
@@ -140,7 +140,7 @@ static void score(G_GNUC_UNUSED Device *device, Score *scores, Matrix logits, Ma
     }
 }
 
-static void head_dots(G_GNUC_UNUSED Device *device, float *out, Matrix a, Matrix b, int head_size) {
+static void head_dots([[maybe_unused]] Device *device, float *out, Matrix a, Matrix b, int head_size) {
     for (int64_t row = 0; row < a.rows; row++)
         for (int64_t first = 0; first < a.cols; first += head_size)
             *out++ = plain_dot(matrix_cols(a, first, head_size), row, matrix_cols(b, first, head_size), row);

@@ -23,7 +23,7 @@ static void fill_row(const AttentionMatrix *call, int64_t row, double *weights) 
         call->figures[row * FIGURE_COUNT + figure] = figures[figure];
 }
 
-void plain_attention_matrix(G_GNUC_UNUSED Device *device, const AttentionMatrix *call) {
+void plain_attention_matrix([[maybe_unused]] Device *device, const AttentionMatrix *call) {
     g_autofree double *weights = g_new(double, call->keys.rows);
     for (int64_t row = 0; row < call->queries.rows; row++)
         fill_row(call, row, weights);

@@ -16,7 +16,7 @@ static Weights transpose(Device *device, const Weights *weights) {
                             weights->groups);
 }
 
-static void probe(G_GNUC_UNUSED Device *device, Matrix out, Matrix logits, const uint32_t *keys, float scale) {
+static void probe([[maybe_unused]] Device *device, Matrix out, Matrix logits, const uint32_t *keys, float scale) {
     g_autofree double *roots = g_new0(double, out.cols);
     for (int64_t row = 0; row < logits.rows; row++) {
         const float *x = matrix_at(logits, row, 0);
@@ -34,7 +34,7 @@ static void probe(G_GNUC_UNUSED Device *device, Matrix out, Matrix logits, const
     }
 }
 
-static void norm_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
+static void norm_backward([[maybe_unused]] Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                           const Norm *norm, bool accumulate) {
     double size = (double)in.cols;
     for (int64_t row = 0; row < in.rows; row++) {
@@ -56,7 +56,7 @@ static void norm_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matr
     }
 }
 
-static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
+static void activate_backward([[maybe_unused]] Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                               Activation activation) {
     int64_t cols = out_gradient.cols;
     for (int64_t row = 0; row < in.rows; row++)
@@ -94,7 +94,7 @@ static void attend_backward(const Attention *call, const AttentionGradients *gra
     }
 }
 
-static void attention_backward(G_GNUC_UNUSED Device *device, const Attention *call,
+static void attention_backward([[maybe_unused]] Device *device, const Attention *call,
                                const AttentionGradients *gradients) {
     const Matrix sums[] = {gradients->queries, gradients->keys, gradients->values, gradients->far_keys,
                            gradients->far_values};

@@ -67,7 +67,7 @@ static Step take_step(double *state, const Delta *call, int64_t row, int head) {
     return step;
 }
 
-static void delta(G_GNUC_UNUSED Device *device, const Delta *call) {
+static void delta([[maybe_unused]] Device *device, const Delta *call) {
     const DeltaRule *rule = call->rule;
     int count = rule->key_size * rule->value_size, channels = delta_channels(rule);
     g_autofree double *state = g_new0(double, count);
@@ -156,7 +156,8 @@ static void step_backward(double *sums, double *of_state, const double *before, 
     mix_backward(sums, call, row, &step.value, of_value);
 }
 
-static void delta_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call) {
+static void delta_backward([[maybe_unused]] Device *device, Matrix in_gradient, Matrix out_gradient,
+                           const Delta *call) {
     int64_t rows = call->in.rows, count = call->rule->key_size * call->rule->value_size;
     g_autofree double *sums = g_new0(double, (rows * call->in.cols));
     g_autofree double *states = g_new0(double, (rows * count)); // before each row
@@ -173,8 +174,8 @@ static void delta_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Mat
             matrix_set(in_gradient, row, col, sums[row * call->in.cols + col]);
 }
 
-static size_t no_work_bytes(G_GNUC_UNUSED Device *device, G_GNUC_UNUSED const DeltaRule *rule,
-                            G_GNUC_UNUSED int64_t rows, G_GNUC_UNUSED bool backward) {
+static size_t no_work_bytes([[maybe_unused]] Device *device, [[maybe_unused]] const DeltaRule *rule,
+                            [[maybe_unused]] int64_t rows, [[maybe_unused]] bool backward) {
     return 0;
 }
 

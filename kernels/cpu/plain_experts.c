@@ -13,24 +13,24 @@ static void matmul_groups(Device *device, Matrix out, Matrix in, const Weights *
     matmul_each_group(device, out, in, weights, starts);
 }
 
-static void route(G_GNUC_UNUSED Device *device, const Route *call) {
+static void route([[maybe_unused]] Device *device, const Route *call) {
     for (int64_t row = 0; row < call->logits.rows; row++)
         route_row(*call, row);
 }
 
-static void route_backward(G_GNUC_UNUSED Device *device, Matrix logit_gradients, const float *weight_gradients,
+static void route_backward([[maybe_unused]] Device *device, Matrix logit_gradients, const float *weight_gradients,
                            const int32_t *places, const Route *call) {
     for (int64_t row = 0; row < call->logits.rows; row++)
         route_row_backward(logit_gradients, weight_gradients, places, *call, row);
 }
 
-static void gather(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const int32_t *sources) {
+static void gather([[maybe_unused]] Device *device, Matrix out, Matrix in, const int32_t *sources) {
     for (int64_t row = 0; row < out.rows; row++)
         for (int64_t col = 0; col < out.cols; col++)
             matrix_set(out, row, col, matrix_get(in, sources[row], col));
 }
 
-static void add_rows(G_GNUC_UNUSED Device *device, const RowSum *call) {
+static void add_rows([[maybe_unused]] Device *device, const RowSum *call) {
     for (int64_t row = 0; row < call->out.rows; row++)
         for (int64_t col = 0; col < call->out.cols; col++) {
             double sum = call->accumulate ? matrix_get(call->out, row, col) : 0;

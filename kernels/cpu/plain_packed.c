@@ -3,11 +3,11 @@
 #include "kernels/cpu/packed_rows.h"
 #include "kernels/cpu/plain.h"
 
-static void packed_append(G_GNUC_UNUSED Device *device, const PackedLayer *layer, Matrix in) {
+static void packed_append([[maybe_unused]] Device *device, const PackedLayer *layer, Matrix in) {
     append_rows(layer, in, false);
 }
 
-static void packed_read(G_GNUC_UNUSED Device *device, Matrix out, const PackedLayer *layer, int64_t first) {
+static void packed_read([[maybe_unused]] Device *device, Matrix out, const PackedLayer *layer, int64_t first) {
     read_rows(out, layer, first, false);
 }
 
@@ -37,7 +37,7 @@ static void attend(const PackedAttention *call, int kv_head) {
     int size = layer->shape.size, group = call->heads / layer->key_cells;
     int key_parts = packed_key_parts(layer), value_parts = packed_value_parts(layer);
     int64_t first = packed_first_held(layer->shape, layer->length), count = layer->length - first;
-    g_autofree double *weights = g_new0(double, group *count), *mixed = g_new0(double, group *value_parts *size);
+    g_autofree double *weights = g_new0(double, group *count), *mixed = g_new0(double, group * value_parts * size);
     double x[HEAD_SIZE_MAX] = {0};
     for (int64_t token = 0; token < count; token++)
         for (int part = 0; part < key_parts; part++) {
@@ -67,7 +67,7 @@ static void attend(const PackedAttention *call, int kv_head) {
         matrix_set(call->out, 0, kv_head * group * value_parts * size + i, mixed[i]);
 }
 
-static void packed_attention(G_GNUC_UNUSED Device *device, const PackedAttention *call) {
+static void packed_attention([[maybe_unused]] Device *device, const PackedAttention *call) {
     for (int kv_head = 0; kv_head < call->layer.key_cells; kv_head++)
         attend(call, kv_head);
 }

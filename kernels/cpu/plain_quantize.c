@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/plain.h"
 
-void plain_quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
+void plain_quantize([[maybe_unused]] Device *device, const Quantize *call) {
     int size = call->head_size, heads = (int)call->in.cols / size;
     for (int64_t index = 0; index < token_group_count(call->start, call->in.rows); index++)
         for (int head = 0; head < heads; head++) {

@@ -62,10 +62,8 @@ void gpu_attention(Device *device, const Attention *call) {
         return;
     if (call->queries.type == TYPE_F32)
         gpu_attention_f32(gpu, *call);
-#ifdef KVCAL_HOPPER
     else if (gpu.uses_wgmma && call->head_size > 32)
         gpu_attention_hopper(gpu, *call);
-#endif
     else
         with_padded_size(call->head_size, [&](auto size) { launch_attention<decltype(size)::value>(gpu, *call); });
 }

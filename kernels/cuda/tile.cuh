@@ -7,7 +7,9 @@
 constexpr int CHUNK = 8;
 
 // COLS is a multiple of 16. Rows are an odd number of chunks apart, so that any 8 in a run lie in different banks.
-template <int COLS> struct TileRow { uint16_t values[COLS + CHUNK]; };
+template <int COLS> struct TileRow {
+    uint16_t values[COLS + CHUNK];
+};
 
 // A [ROWS, COLS] matrix over a warp's registers, in pieces of 16 x 8. The four lanes that share a row are neighbours.
 template <int ROWS, int COLS> struct Sums {
@@ -133,7 +135,7 @@ __device__ __forceinline__ void multiply(Sums<ROWS, COLS> &sums, const TileRow<D
 // The same, with `a` rounded to TYPE.
 template <NumberType TYPE, int ROWS, int COLS, int DEPTH>
 __device__ __forceinline__ void multiply(Sums<ROWS, COLS> &sums, const Sums<ROWS, DEPTH> &a, const TileRow<COLS> *b) {
-    auto round = [&](uint32_t(&to)[4], int row, int k) { a.template as_operand<TYPE>(to, row, k); };
+    auto round = [&](uint32_t (&to)[4], int row, int k) { a.template as_operand<TYPE>(to, row, k); };
     multiply_pieces<TYPE, DEPTH, false>(sums, round, b);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <math.h>
-#include <stdbool.h>
 
 #include "base/matrix.h"
 

@@ -2,8 +2,6 @@
 // encoded as levels and a header. The simulated round trip decodes those at once; record.h first packs them as bits.
 #pragma once
 
-#include <stdbool.h>
-
 #include "kernels/math/ggml_codes.h"
 #include "kernels/math/plugin_codes.h"
 #include "kernels/math/scale_search.h"

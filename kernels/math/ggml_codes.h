@@ -2,8 +2,6 @@
 // reference code, so that the values are the same to the bit.
 #pragma once
 
-#include <stdbool.h>
-
 #include "kernels/math/level_codes.h"
 
 // A scale too small for that is 0 in f16 anyway.

@@ -8,4 +8,4 @@
 // The sign bit of a float, from a row's key and a token. A macro, so that it also takes vectors of uint32_t.
 #define PROBE_MIX(x, shift, factor) (((x) ^ (x) >> (shift)) * (factor))
 #define PROBE_SIGN_BIT(key, token)                                                                                     \
-    (PROBE_MIX(PROBE_MIX((token)*0x9E3779B1u ^ (key), 16, 0x85EBCA6Bu), 13, 0xC2B2AE35u) & 0x80000000u)
+    (PROBE_MIX(PROBE_MIX((token) * 0x9E3779B1u ^ (key), 16, 0x85EBCA6Bu), 13, 0xC2B2AE35u) & 0x80000000u)

@@ -1,8 +1,6 @@
 // How a router turns one row of logits into chosen experts and their weights.
 #pragma once
 
-#include <stdbool.h>
-
 #include "kernels/math/numbers.h"
 
 enum { EXPERTS_MAX = 4096, EXPERT_GROUPS_MAX = 64 };

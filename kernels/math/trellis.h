@@ -9,8 +9,6 @@
 // and would otherwise have the same errors, which attention adds up rather than averages.
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/random.h"
 #include "kernels/math/numbers.h"
 

@@ -10,7 +10,7 @@ static const double SHRINK = 1;
 extern void openblas_set_num_threads(int count) __attribute__((weak));
 
 // Square matrices are double, in LAPACK's column-major order.
-#define AT(matrix, row, col) (matrix)[(col)*size + (row)]
+#define AT(matrix, row, col) (matrix)[(col) * size + (row)]
 
 typedef struct {
     Device *host;

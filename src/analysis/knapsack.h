@@ -1,8 +1,6 @@
 // The multiple-choice knapsack, solved exactly.
 #pragma once
 
-#include <stdbool.h>
-
 typedef struct {
     double cost, weight; // finite, from 0 up
 } Item;

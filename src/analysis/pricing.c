@@ -36,7 +36,8 @@ static bool has_table(const Sweep *sweep, int format, Tables which) {
 static void measure_fold(float *dots, Pricer *pricer, const Sweep *sweep, Tables which, FittedTable table,
                          const CellSample *fold) {
     Device *device = pricer->device;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) lock = pricer->device_lock ? g_mutex_locker_new(pricer->device_lock) : NULL;
+    [[maybe_unused]] g_autoptr(GMutexLocker) lock =
+        pricer->device_lock ? g_mutex_locker_new(pricer->device_lock) : NULL;
     int size = sweep->config->head_size, count = (int)sweep->formats->len;
     int64_t rows = fold->vectors.rows;
     g_auto(Arena) arena = arena_new(device);

@@ -13,7 +13,7 @@ static void load_rotated(float *x, const float *from, int size, Format format) {
 // Absmax scales are f16, so counting them by code sorts them.
 static void count_scales(int64_t *counts, Format format, Matrix vectors, int size) {
     memset(counts, 0, F16_MAGNITUDES * sizeof *counts);
-#pragma omp parallel for reduction(+ : counts[:F16_MAGNITUDES])
+#pragma omp parallel for reduction(+ : counts[ : F16_MAGNITUDES])
     for (int64_t row = 0; row < vectors.rows; row++)
         for (int64_t col = 0; col < vectors.cols; col += size) {
             float x[HEAD_SIZE_MAX];

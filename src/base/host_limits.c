@@ -1,7 +1,6 @@
 #include "base/host_limits.h"
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 

@@ -7,7 +7,7 @@
 #define ON_TRITON .note = "runs on the Triton attention backend"
 #define TURBOQUANT(name_, keys_, values_, rotates)                                                                     \
     AS(name_, keys_, STOCK), .values = (values_), .needs_power_of_two = (rotates), .exact_end_layers = 2,              \
-                             .note = "runs on the TurboQuant attention backend"
+        .note = "runs on the TurboQuant attention backend"
 // FlashAttention 3 multiplies in fp8, so the queries are cast too.
 #define E4M3_QUERIES .query_format = "e4m3"
 

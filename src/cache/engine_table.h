@@ -1,8 +1,6 @@
 // The serving engines, as data: their cache types, how those combine, and the flags that ask for them.
 #pragma once
 
-#include <stdbool.h>
-
 #include "cache/cells.h"
 
 // Whether a search for an engine's best settings tries a type.

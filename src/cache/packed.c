@@ -100,7 +100,8 @@ PackedCache *packed_cache_new(Device *device, const Arm *arm, NumberType type, i
 size_t packed_cache_planned_bytes(const Arm *arm, NumberType type, int64_t capacity) {
     const ModelConfig *config = arm->config;
     // The fitted tables, with their inverses twice; each position's angles; and the scratch of a chunk.
-    size_t bytes = arm_fixed_bytes(arm) * 3 / 2 + capacity * (config->rotary.size + config->local_rotary.size + 1) * sizeof(float) +
+    size_t bytes = arm_fixed_bytes(arm) * 3 / 2 +
+                   capacity * (config->rotary.size + config->local_rotary.size + 1) * sizeof(float) +
                    MIN(capacity, CHUNK_ROWS) * (layer_cell_count(config) + 1) * config->head_size * sizeof(float);
     for (int cell = 0; cell < cell_count(config); cell++) {
         Format format = arm->formats[cell];

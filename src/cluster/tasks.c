@@ -51,7 +51,7 @@ void tasks_report(double share_done) {
     g_mutex_unlock(&board.lock);
 }
 
-static void *dispatch(G_GNUC_UNUSED void *unused) {
+static void *dispatch([[maybe_unused]] void *unused) {
     for (int working = MIN(cluster_size(), board.count) - 1; working > 0;) {
         int asked[2]; // the rank, and how its last task ended
         MPI_Request request;

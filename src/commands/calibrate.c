@@ -88,7 +88,7 @@ static Arm *stand_in_for_plan(const Sweep *sweep, Budget budget) {
     return arm;
 }
 
-static bool prepare(void *context, Run *run, Results *results, G_GNUC_UNUSED GString *state, GError **error) {
+static bool prepare(void *context, Run *run, Results *results, [[maybe_unused]] GString *state, GError **error) {
     Calibration *calibration = context;
     const Options *options = run->options;
     if (!budget_read(&calibration->budget, options, window_length(options->context, options->scored), error))

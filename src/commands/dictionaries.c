@@ -36,7 +36,7 @@ static size_t scale_count(const Work *work) {
     return (size_t)side_count(&work->run->inputs.config) * work->formats->len * SCALES_MAX;
 }
 
-static bool fit_task(void *result, G_GNUC_UNUSED int task, void *context, GError **error) {
+static bool fit_task(void *result, [[maybe_unused]] int task, void *context, GError **error) {
     Work work = *(Work *)context;
     g_auto(Pass) pass = pass_start(work.run->engine, samples_batch(&work.run->inputs.sets[SET_FIT], 0, 1), false);
     work.scales = result;

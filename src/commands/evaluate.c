@@ -11,7 +11,7 @@
 #include "output/span_rows.h"
 #include "pass/probes.h"
 
-static bool read_arms(G_GNUC_UNUSED void *context, Run *run, Results *results, GString *state, GError **error) {
+static bool read_arms([[maybe_unused]] void *context, Run *run, Results *results, GString *state, GError **error) {
     GPtrArray *arms = run->arms = arm_list_parse(run->options->arms, &run->inputs.config, error);
     for (guint i = 0; arms && i < arms->len; i++) {
         const Arm *arm = arms->pdata[i];
@@ -57,7 +57,7 @@ static bool check_chunking(const Run *run, Results *results, GError **error) {
                     distance.mean_kl, run->binding.device->name, precision_noise(run));
 }
 
-static bool evaluate(G_GNUC_UNUSED void *context, Run *run, Results *results, GError **error) {
+static bool evaluate([[maybe_unused]] void *context, Run *run, Results *results, GError **error) {
     g_auto(Measurements) measurements =
         measurements_new(run->arms, &run->inputs.sets[SET_SCORED], run->options->scored);
     measurements.texts = run->texts;

@@ -40,7 +40,7 @@ static bool choose_stack(GArray *stacks, const Run *run, GError **error) {
            fail_input(error, "--layers has no layer with attention or experts");
 }
 
-static bool prepare(void *context, Run *run, G_GNUC_UNUSED Results *results, G_GNUC_UNUSED GString *state,
+static bool prepare(void *context, Run *run, [[maybe_unused]] Results *results, [[maybe_unused]] GString *state,
                     GError **error) {
     Extract *extract = context;
     if (!(run->inputs.config.family->has_encoder ? extract_halves_choose : choose_stack)(extract->stacks, run, error))

@@ -1,3 +1,5 @@
+#include <stdckdint.h>
+
 #include "base/log.h"
 #include "cache/arm_list.h"
 #include "cluster/cluster.h"
@@ -32,8 +34,7 @@ static json_t *project(const GPtrArray *arms, const Options *options, GError **e
     for (guint i = 0; i < arms->len; i++) {
         const Arm *arm = arms->pdata[i];
         json_int_t bytes = arm_bytes(arm, options->length), fixed = arm_fixed_bytes(arm), total;
-        if (__builtin_mul_overflow(bytes + state_bytes(arm->config), options->batch, &total) ||
-            __builtin_add_overflow(total, fixed, &total)) {
+        if (ckd_mul(&total, bytes + state_bytes(arm->config), options->batch) || ckd_add(&total, total, fixed)) {
             error_set(error, EXIT_BAD_INPUT, "%s would hold more than 8 EiB; lower --batch or --length", arm->name);
             return NULL;
         }

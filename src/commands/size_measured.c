@@ -115,8 +115,8 @@ static json_t *measure_caches(Device *device, const GPtrArray *arms, GError **er
     return g_steal_pointer(&rows);
 }
 
-static void skip_upload(G_GNUC_UNUSED Device *device, G_GNUC_UNUSED void *to, G_GNUC_UNUSED const void *from,
-                        G_GNUC_UNUSED size_t bytes) {
+static void skip_upload([[maybe_unused]] Device *device, [[maybe_unused]] void *to, [[maybe_unused]] const void *from,
+                        [[maybe_unused]] size_t bytes) {
 }
 
 bool size_add_measured(json_t *figures, const GPtrArray *arms, uint64_t seed, GError **error) {

@@ -138,7 +138,7 @@ static int64_t share_start(const Work *work, int share) {
     return first + ((int64_t)work->to_do->len * work->arms.count - first) * share / work->share_count;
 }
 
-static bool forward_share_task(G_GNUC_UNUSED void *result, int share, void *context, GError **error) {
+static bool forward_share_task([[maybe_unused]] void *result, int share, void *context, GError **error) {
     Work *work = context;
     for (int64_t item = share_start(work, share), end = share_start(work, share + 1); item < end;) {
         Piece piece = {.span = (int)(item / work->arms.count), .first_arm = (int)(item % work->arms.count)};
@@ -172,7 +172,7 @@ static void lend_reference(Work *work, int span, int lender) {
     }
 }
 
-static bool score_share_task(void *result, G_GNUC_UNUSED int share, void *context, GError **error) {
+static bool score_share_task(void *result, [[maybe_unused]] int share, void *context, GError **error) {
     const Work *work = context;
     char *rows = result;
     bool done = arena_check(&work->arena, "the reference's scored positions", error);

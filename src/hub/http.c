@@ -30,7 +30,7 @@ void http_reply_clear(HttpReply *reply) {
     g_clear_pointer(&reply->host, g_free);
 }
 
-static size_t on_header(char *line, G_GNUC_UNUSED size_t one, size_t count, void *context) {
+static size_t on_header(char *line, [[maybe_unused]] size_t one, size_t count, void *context) {
     Transfer *transfer = context;
     const char *colon = memchr(line, ':', count);
     if (colon) {
@@ -41,7 +41,7 @@ static size_t on_header(char *line, G_GNUC_UNUSED size_t one, size_t count, void
     return count;
 }
 
-static size_t on_body(char *bytes, G_GNUC_UNUSED size_t one, size_t count, void *context) {
+static size_t on_body(char *bytes, [[maybe_unused]] size_t one, size_t count, void *context) {
     Transfer *transfer = context;
     long status = 0;
     curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
@@ -59,8 +59,8 @@ static size_t on_body(char *bytes, G_GNUC_UNUSED size_t one, size_t count, void 
 }
 
 // libcurl's own low-speed limit averages over several seconds and leaves out connecting.
-static int has_stalled(void *context, G_GNUC_UNUSED curl_off_t to_receive, G_GNUC_UNUSED curl_off_t received,
-                       G_GNUC_UNUSED curl_off_t to_send, G_GNUC_UNUSED curl_off_t sent) {
+static int has_stalled(void *context, [[maybe_unused]] curl_off_t to_receive, [[maybe_unused]] curl_off_t received,
+                       [[maybe_unused]] curl_off_t to_send, [[maybe_unused]] curl_off_t sent) {
     const Transfer *transfer = context;
     return clock_seconds() - transfer->last_heard > transfer->timeout;
 }

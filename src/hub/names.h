@@ -1,8 +1,6 @@
 // The names of a model's files, and the checks on names. Unlike the rest of this folder, they need no libcurl.
 #pragma once
 
-#include <stdbool.h>
-
 // The files that can hold a part, the preferred one first. NULL ends each list.
 extern const char *const hub_tokenizer_files[], *const hub_weight_files[];
 #define HUB_INDEX_SUFFIX ".index.json"

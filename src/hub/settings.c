@@ -7,7 +7,7 @@ static const char *variable(const char *name, const char *fallback) {
     return value && *value ? value : fallback;
 }
 
-static gboolean append_expansion(const GMatchInfo *match, GString *result, G_GNUC_UNUSED void *unused) {
+static gboolean append_expansion(const GMatchInfo *match, GString *result, [[maybe_unused]] void *unused) {
     g_autofree char *whole = g_match_info_fetch(match, 0);
     g_autofree char *name = g_match_info_fetch(match, 1);
     g_string_append(result, *whole == '~' ? g_get_home_dir() : variable(name, whole));

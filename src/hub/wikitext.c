@@ -13,7 +13,7 @@ enum { MAX_SPLIT_BYTES = 256 << 20 }; // the largest split has 11 MB
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(zip_t, zip_discard)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(zip_file_t, zip_fclose)
 
-static bool gather_archive(HubRepo *repo, G_GNUC_UNUSED const void *wanted, GError **error) {
+static bool gather_archive(HubRepo *repo, [[maybe_unused]] const void *wanted, GError **error) {
     return snapshot_get(repo, ARCHIVE, "give the text as a file instead", error);
 }
 

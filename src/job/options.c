@@ -185,7 +185,7 @@ const Option option_table[] = {
     {0},
 };
 
-G_STATIC_ASSERT(G_N_ELEMENTS(option_table) <= 64);
+static_assert(G_N_ELEMENTS(option_table) <= 64);
 
 #define FIELD(type, options, option) G_STRUCT_MEMBER(type, options, (option)->offset)
 

@@ -2,8 +2,6 @@
 // That fixes the order of every sum. So the groups of a block are searched side by side, one in each vector lane.
 #include "model/super_blocks.h"
 
-#include <stdbool.h>
-
 #include "kernels/math/even_codes.h"
 
 #define FOR_GROUPS(count)                                                                                              \

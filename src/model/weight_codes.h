@@ -1,8 +1,6 @@
 // Matrices of weights in ggml's types, with the values that llama-quantize gives them without an importance matrix.
 #pragma once
 
-#include <stdbool.h>
-
 #include "base/matrix.h"
 
 typedef enum {

@@ -11,7 +11,7 @@
 enum { VERSION = 3, ALIGNMENT = 32 };
 enum { KIND_U32 = 4, KIND_I32 = 5, KIND_F32 = 6, KIND_BOOL = 7, KIND_STRING = 8, KIND_ARRAY = 9 };
 
-G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
+static_assert(G_BYTE_ORDER == G_LITTLE_ENDIAN);
 
 #define PUT(out, type, value) g_string_append_len(out, (const char *)&(type){(type)(value)}, sizeof(type))
 

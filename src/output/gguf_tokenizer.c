@@ -38,7 +38,7 @@ static bool says(json_t *step, const char *key, const char *text) {
 }
 
 // llama.cpp leaves out NFC, which changes no text that is composed already.
-static bool describe_step(void *text, json_t *step, const char *type, G_GNUC_UNUSED GError **error) {
+static bool describe_step(void *text, json_t *step, const char *type, [[maybe_unused]] GError **error) {
     json_t *pattern = json_object_get(step, "pattern");
     const char *description = type;
     if (g_str_equal(type, "NFC"))

@@ -124,7 +124,7 @@ void matrix_files_put_attention(MatrixFiles *files, Address address, GPtrArray *
 void matrix_files_put_router(MatrixFiles *files, const LayerStack *stack, int layer, Matrix logits) {
     await_writer(files);
     g_autofree char *path = layer_stack_path(stack, LOGITS);
-    g_autofree uint16_t *halves = g_new(uint16_t, CHUNK_SIDE * logits.cols);
+    g_autofree uint16_t *halves = g_new(uint16_t, CHUNK_SIDE *logits.cols);
     if (files->router_npz)
         start_array(files->router_npz, stack, chosen_layer(stack->router_layers, layer),
                     (int64_t[]){logits.rows, logits.cols}, 2);

@@ -1,5 +1,6 @@
 #include "output/npz_reader.h"
 
+#include <stdckdint.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -54,7 +55,7 @@ static bool parse_header(NpzReader *reader, const char *header) {
         gint64 size;
         if (reader->dimensions == NPZ_DIMENSIONS_MAX ||
             !g_ascii_string_to_signed(word, 10, 0, G_MAXINT32, &size, NULL) ||
-            __builtin_mul_overflow(reader->count, size, &reader->count))
+            ckd_mul(&reader->count, reader->count, size))
             return false;
         reader->shape[reader->dimensions++] = size;
     }

@@ -27,13 +27,13 @@ static _Noreturn void abort_for(const char *reason) {
     cluster_abort(g_strdup_printf("cannot write %s: %s", path_in_use, reason));
 }
 
-static herr_t keep_innermost(G_GNUC_UNUSED unsigned depth, const H5E_error2_t *entry, void *description) {
+static herr_t keep_innermost([[maybe_unused]] unsigned depth, const H5E_error2_t *entry, void *description) {
     if (!*(const char **)description)
         *(const char **)description = entry->desc;
     return 0;
 }
 
-static herr_t abort_job(hid_t stack, G_GNUC_UNUSED void *unused) {
+static herr_t abort_job(hid_t stack, [[maybe_unused]] void *unused) {
     const char *description = NULL,
                *system = errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? g_strerror(errno) : NULL;
     H5Ewalk2(stack, H5E_WALK_UPWARD, keep_innermost, &description);

@@ -27,7 +27,7 @@ static int64_t band_start(int pixel, int side, int64_t all, int64_t first, int64
 
 GByteArray *thumbnail_of_block(const LayerStack *stack, RowBlock block, Matrix values) {
     int side = thumbnail_side(stack);
-    int16_t *pixels = g_new0(int16_t, side * side);
+    int16_t *pixels = g_new0(int16_t, side *side);
 #pragma omp parallel for schedule(dynamic)
     for (int y = 0; y < side; y++) {
         int64_t row = band_start(y, side, stack->queries, block.first_row, block.rows),

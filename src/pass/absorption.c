@@ -6,7 +6,7 @@ static HeadExpansions load_layer(Arena *arena, const Engine *engine, int layer) 
     int plain = config->latent.plain_size, value = config->latent.value_size, size = side_width(config, SIDE_VALUES);
     g_auto(Stack) stack = product_read(&engine->model->layers[layer].expansion, config->storage, engine->type);
     Matrix all = g_array_index(stack.weights, Matrix, 0);
-    g_autofree float *turned = g_new(float, (size_t)config->heads *size *plain);
+    g_autofree float *turned = g_new(float, (size_t)config->heads * size * plain);
     g_autofree Matrix *keys = g_new(Matrix, config->heads), *values = g_new(Matrix, config->heads);
     for (int head = 0; head < config->heads; head++) {
         keys[head] = matrix_dense(turned + (size_t)head * size * plain, TYPE_F32, size, plain);

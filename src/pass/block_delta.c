@@ -16,7 +16,7 @@ static void mix_chunk(Pass *pass, const DeltaRule *rule, Matrix out, Matrix in, 
     }
 }
 
-static void finish(Pass *pass, const LayerWeights *layer, G_GNUC_UNUSED DeviceArm arm, Matrix residual,
+static void finish(Pass *pass, const LayerWeights *layer, [[maybe_unused]] DeviceArm arm, Matrix residual,
                    int64_t first_row) {
     FOR_CHUNKS(first, 0) {
         BranchChunk chunk = {pass, layer, BRANCH_MIXER, first};
@@ -29,7 +29,7 @@ static void finish(Pass *pass, const LayerWeights *layer, G_GNUC_UNUSED DeviceAr
     }
 }
 
-static void finish_backward(Pass *pass, const LayerWeights *layer, G_GNUC_UNUSED DeviceArm arm,
+static void finish_backward(Pass *pass, const LayerWeights *layer, [[maybe_unused]] DeviceArm arm,
                             const Gradients *gradients) {
     FOR_CHUNKS(first, 0)
         branch_leave_backward((BranchChunk){pass, layer, BRANCH_MIXER, first}, CHUNK(gradients->delta_out), gradients);

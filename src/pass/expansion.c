@@ -4,7 +4,7 @@ Expansion expansion_new(Arena *arena, const Engine *engine, int64_t rows, int64_
     static const float zeros[HEAD_SIZE_MAX];
     const ModelConfig *config = &engine->model->config;
     int64_t heads = config->heads, cols = heads * config_query_size(config);
-    g_autofree int32_t *token_rows = g_new(int32_t, chunk_rows * heads);
+    g_autofree int32_t *token_rows = g_new(int32_t, chunk_rows *heads);
     for (int64_t i = 0; i < chunk_rows * heads; i++)
         token_rows[i] = (int32_t)(i / heads);
     return (Expansion){.device = engine->device,

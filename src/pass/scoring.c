@@ -40,7 +40,8 @@ size_t score_bytes(const Engine *engine, Window window, int count) {
 static void compare_row(RowComparison *row, const float *ours, const float *theirs, int64_t count) {
     float least = row->least_gap, most = row->most_gap;
     double sum = 0, reference_sum = 0, squares = 0, reference_squares = 0, products = 0;
-#pragma omp simd reduction(+ : sum, reference_sum, squares, reference_squares, products) reduction(min : least) reduction(max : most)
+#pragma omp simd reduction(+ : sum, reference_sum, squares, reference_squares, products) reduction(min : least)        \
+    reduction(max : most)
     for (int64_t i = 0; i < count; i++) {
         double a = ours[i], r = theirs[i];
         least = MIN(least, ours[i] - theirs[i]);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 
 typedef enum { PAGE_PLAIN, PAGE_COLOURED, PAGE_HTML } Medium;
 

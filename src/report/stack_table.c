@@ -96,7 +96,7 @@ static void add_attention(Page *page, const json_t *stack, const json_t *layers,
     page_end_fold(page);
 }
 
-static void add_routers(Page *page, G_GNUC_UNUSED const json_t *stack, const json_t *layers, const char *label) {
+static void add_routers(Page *page, [[maybe_unused]] const json_t *stack, const json_t *layers, const char *label) {
     add_map(page, layers, NULL, load_figure, label);
     page_fold(page, "By layer", false);
     page_introduce(page, "Expert load%s: the share of tokens that each of %zu experts gets.", label,

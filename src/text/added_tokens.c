@@ -26,7 +26,7 @@ static size_t child_node(const AddedTokens *added, size_t node, char byte) {
     return GPOINTER_TO_SIZE(g_hash_table_lookup(added->children, edge_key(node, byte)));
 }
 
-static void index_token(G_GNUC_UNUSED void *id, void *value, void *context) {
+static void index_token([[maybe_unused]] void *id, void *value, void *context) {
     AddedTokens *added = context;
     Token *token = value;
     if (!token->text->len)

@@ -8,11 +8,9 @@
 
 static const char WIKITEXT[] = "wikitext-2:";
 
-extern const char builtin_text[];
-__asm__(".pushsection .rodata\n"
-        "builtin_text: .incbin \"" BUILTIN_TEXT_PATH "\"\n"
-        ".byte 0\n"
-        ".popsection");
+static const unsigned char BUILTIN_TEXT[] = {
+#embed "../../data/sample.txt"
+};
 
 bool corpus_is_path(const char *source) {
     return !g_str_equal(source, "builtin") && !corpus_is_wikitext(source);
@@ -55,7 +53,7 @@ static void unify_line_ends(GString *text) {
 
 static GString *read_plain(const char *source, GError **error) {
     if (g_str_equal(source, "builtin"))
-        return g_string_new(builtin_text);
+        return g_string_new_len((const char *)BUILTIN_TEXT, sizeof BUILTIN_TEXT);
     g_autoptr(GBytes) bytes =
         corpus_is_path(source) ? file_read(source, error) : hub_fetch_wikitext(source + strlen(WIKITEXT), error);
     GString *text = bytes ? decode(bytes, source, error) : NULL;

@@ -84,7 +84,7 @@ static bool generate(GArray *ids, const Tokenizer *tokenizer, int64_t context, i
     } while (ids->len < context);
     // Each is asked for once, in random order, before any is asked for again.
     uint64_t *keys = (uint64_t *)records->data;
-    for (guint left = records->len; ids->len<length; left = left> 1 ? left - 1 : records->len) {
+    for (guint left = records->len; ids->len < length; left = left > 1 ? left - 1 : records->len) {
         int chosen = draw(&key, left);
         uint64_t record = keys[chosen];
         keys[chosen] = keys[left - 1];

@@ -5,19 +5,15 @@ file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
 add_library(kvcal_emulator OBJECT blas.cpp hopper.cpp memory.cpp runtime.cpp threads.cpp warp.cpp)
-set_target_properties(kvcal_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(kvcal_emulator BEFORE PUBLIC include)
-target_compile_features(kvcal_emulator PUBLIC cxx_std_20)
 target_compile_options(kvcal_emulator PUBLIC -fno-strict-aliasing -fno-semantic-interposition ${sanitize})
 target_link_options(kvcal_emulator PUBLIC ${sanitize})
 
 add_library(nccl-emulated MODULE nccl.cpp)
 target_include_directories(nccl-emulated BEFORE PRIVATE include)
-target_compile_features(nccl-emulated PRIVATE cxx_std_20)
 
 add_library(kvcal-cuda-emulated MODULE ${kernels})
 target_include_directories(kvcal-cuda-emulated BEFORE PRIVATE include)
-target_compile_definitions(kvcal-cuda-emulated PRIVATE KVCAL_HOPPER)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/link.cu PROPERTIES
   COMPILE_DEFINITIONS NCCL_LIBRARY="$<TARGET_FILE:nccl-emulated>")
 add_dependencies(kvcal-cuda-emulated nccl-emulated)

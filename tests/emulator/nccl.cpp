@@ -172,9 +172,8 @@ ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataTyp
 }
 
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t, int peer, ncclComm_t comm, cudaStream_t stream) {
-    return start(comm, peer, from, count, stream, [=] {
-        return give(*comm, peer, {SEND, stream->device(), count}, from);
-    });
+    return start(comm, peer, from, count, stream,
+                 [=] { return give(*comm, peer, {SEND, stream->device(), count}, from); });
 }
 
 ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t, int peer, ncclComm_t comm, cudaStream_t stream) {

@@ -7,8 +7,8 @@
 
 #include "tests/unit/unit.h"
 
-static int remove_entry(const char *path, G_GNUC_UNUSED const struct stat *status, G_GNUC_UNUSED int kind,
-                        G_GNUC_UNUSED struct FTW *place) {
+static int remove_entry(const char *path, [[maybe_unused]] const struct stat *status, [[maybe_unused]] int kind,
+                        [[maybe_unused]] struct FTW *place) {
     return remove(path);
 }
 

@@ -134,7 +134,7 @@ TEST(a_wrong_call_is_an_error) {
     kvcal_cache_close(cache);
 }
 
-static void *fail_elsewhere(G_GNUC_UNUSED void *nothing) {
+static void *fail_elsewhere([[maybe_unused]] void *nothing) {
     kvcal_load_plugin("other.so");
     return NULL;
 }

@@ -24,7 +24,7 @@ TEST(faults_are_caught_and_named) {
     plain = device->ops;
     const char *const none[] = {NULL}, *const norm[] = {"norm", NULL};
     assert_true(check_ops_briefly(device, TYPE_F32, none, NULL));
-    __typeof__(plain.norm) faults[] = {norm_that_skips_a_row, norm_that_overruns, norm_that_is_a_little_off};
+    typeof(plain.norm) faults[] = {norm_that_skips_a_row, norm_that_overruns, norm_that_is_a_little_off};
     for (size_t i = 0; i < G_N_ELEMENTS(faults); i++) {
         g_autoptr(GError) error = NULL;
         device->ops.norm = faults[i];
@@ -37,15 +37,15 @@ TEST(faults_are_caught_and_named) {
 
 static const char *failure;
 
-static void *no_memory(G_GNUC_UNUSED Device *device, G_GNUC_UNUSED size_t bytes) {
+static void *no_memory([[maybe_unused]] Device *device, [[maybe_unused]] size_t bytes) {
     return NULL;
 }
 
-static const char *give_failure(G_GNUC_UNUSED Device *device) {
+static const char *give_failure([[maybe_unused]] Device *device) {
     return failure;
 }
 
-static void ruin_the_device(Device *device, G_GNUC_UNUSED Matrix out, G_GNUC_UNUSED Matrix in) {
+static void ruin_the_device(Device *device, [[maybe_unused]] Matrix out, [[maybe_unused]] Matrix in) {
     failure = "an illegal address";
     device->ops.allocate = no_memory;
 }

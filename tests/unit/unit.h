@@ -11,10 +11,10 @@
 
 #include "base/random.h"
 
-#define TEST(name) static void name(G_GNUC_UNUSED void **state)
+#define TEST(name) static void name([[maybe_unused]] void **state)
 
 #define assert_near(value, expected, share)                                                                            \
-    assert_true(fabs((double)(value) - (expected)) <= (share)*fabs((double)(expected)))
+    assert_true(fabs((double)(value) - (expected)) <= (share) * fabs((double)(expected)))
 
 static inline double next_uniform(void) {
     static uint64_t draws;

@@ -93,7 +93,7 @@ static void keep_tail(const Delta *call) {
     }
 }
 
-static void delta(G_GNUC_UNUSED Device *device, const Delta *call) {
+static void delta([[maybe_unused]] Device *device, const Delta *call) {
     Sharing sharing = share_out(call->rule);
 #pragma omp parallel for schedule(dynamic) num_threads(sharing.threads)
     for (int task = 0; task < sharing.tasks; task++)
@@ -102,7 +102,7 @@ static void delta(G_GNUC_UNUSED Device *device, const Delta *call) {
     keep_tail(call);
 }
 
-static size_t work_bytes(G_GNUC_UNUSED Device *device, const DeltaRule *rule, int64_t rows, bool backward) {
+static size_t work_bytes([[maybe_unused]] Device *device, const DeltaRule *rule, int64_t rows, bool backward) {
     Sharing sharing = share_out(rule);
     return backward ? OF_PATH(delta_backward_bytes)(rule, rows) : sharing.threads * sharing.thread_bytes;
 }

@@ -125,7 +125,7 @@ static void stream_backward(Matrix in_gradient, Row *later, Row *given, const St
         }
     }
 }
-_Static_assert(CHUNK_ROWS % DELTA_TAPS_MAX == 0, "a row's place in Later is the same from the chunk's start");
+static_assert(CHUNK_ROWS % DELTA_TAPS_MAX == 0, "a row's place in Later is the same from the chunk's start");
 
 static void find_of_values(Work *work, Row *of_state, Chunk chunk) {
     int rows = chunk.padded, size = chunk.call->rule->value_size;
@@ -252,7 +252,8 @@ static void run_task(Gradients gradients, Work *work, const Delta *call, int fir
     }
 }
 
-void OF_PATH(delta_backward)(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, const Delta *call) {
+void OF_PATH(delta_backward)([[maybe_unused]] Device *device, Matrix in_gradient, Matrix out_gradient,
+                             const Delta *call) {
     const DeltaRule *rule = call->rule;
     size_t bytes = thread_bytes(rule, call->in.rows);
 #pragma omp parallel for schedule(dynamic) num_threads(thread_count(rule))

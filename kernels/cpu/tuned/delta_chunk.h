@@ -33,7 +33,7 @@ static inline void prefetch_rows(Matrix matrix, Chunk chunk, int col, int size) 
 
 // A head's queries, keys or values.
 typedef struct {
-    _Alignas(64) Row filter[DELTA_TAPS_MAX]; // by age
+    alignas(64) Row filter[DELTA_TAPS_MAX]; // by age
     Row convolved[CHUNK_ROWS], x[CHUNK_ROWS];
     float unit_factors[CHUNK_ROWS];
     float length; // that they are scaled to; 0 for values
@@ -103,7 +103,7 @@ static inline void mix_queries(KeyHead *shared, Chunk chunk) {
 
 // Of one value head.
 typedef struct {
-    _Alignas(64) Row decays[CHUNK_ROWS]; // D
+    alignas(64) Row decays[CHUNK_ROWS]; // D
     Row solve[CHUNK_ROWS], reach[CHUNK_ROWS];
     float since_start[CHUNK_ROWS], until_end[CHUNK_ROWS];
 } Squares;

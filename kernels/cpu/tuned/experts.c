@@ -3,26 +3,26 @@
 
 #include "kernels/cpu/tuned/path.h"
 
-static void route(G_GNUC_UNUSED Device *device, const Route *call) {
+static void route([[maybe_unused]] Device *device, const Route *call) {
 #pragma omp parallel for if (call->logits.rows * call->rule.experts * call->rule.chosen > PARALLEL_VALUES)
     for (int64_t row = 0; row < call->logits.rows; row++)
         route_row(*call, row);
 }
 
-static void route_backward(G_GNUC_UNUSED Device *device, Matrix logit_gradients, const float *weight_gradients,
+static void route_backward([[maybe_unused]] Device *device, Matrix logit_gradients, const float *weight_gradients,
                            const int32_t *places, const Route *call) {
     PARALLEL_ROWS(logit_gradients)
     for (int64_t row = 0; row < logit_gradients.rows; row++)
         route_row_backward(logit_gradients, weight_gradients, places, *call, row);
 }
 
-static void gather(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const int32_t *sources) {
+static void gather([[maybe_unused]] Device *device, Matrix out, Matrix in, const int32_t *sources) {
     PARALLEL_ROWS(out)
     for (int64_t row = 0; row < out.rows; row++)
         row_convert(matrix_at(out, row, 0), out.type, matrix_at(in, sources[row], 0), in.type, out.cols);
 }
 
-static void add_rows(G_GNUC_UNUSED Device *device, const RowSum *call) {
+static void add_rows([[maybe_unused]] Device *device, const RowSum *call) {
     int64_t cols = call->out.cols;
     PARALLEL_ROWS(call->out)
     for (int64_t row = 0; row < call->out.rows; row++) {

@@ -29,8 +29,8 @@ static Score score_row(const float *a, const float *r, int64_t count) {
     return tile;
 }
 
-static void score(G_GNUC_UNUSED Device *device, Score *scores, Matrix logits, Matrix reference, const int32_t *targets,
-                  int32_t first_token) {
+static void score([[maybe_unused]] Device *device, Score *scores, Matrix logits, Matrix reference,
+                  const int32_t *targets, int32_t first_token) {
     PARALLEL_ROWS(logits)
     for (int64_t row = 0; row < logits.rows; row++) {
         const float *a = matrix_at(logits, row, 0);
@@ -78,7 +78,7 @@ static void probe_row(Matrix out, const float *x, int64_t count, uint32_t key, f
     }
 }
 
-static void probe(G_GNUC_UNUSED Device *device, Matrix out, Matrix logits, const uint32_t *keys, float scale) {
+static void probe([[maybe_unused]] Device *device, Matrix out, Matrix logits, const uint32_t *keys, float scale) {
     PARALLEL_ROWS(logits)
     for (int64_t row = 0; row < logits.rows; row++)
         probe_row(matrix_rows(out, row, 1), matrix_at(logits, row, 0), logits.cols, keys[row], scale);

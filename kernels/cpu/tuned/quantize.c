@@ -11,7 +11,7 @@ static void round_trip(float *x, int tokens, Format format, int64_t position, co
     format_round_trip(x + done * size, tokens - done, size, format, call->scales, position + done, call->keys);
 }
 
-static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
+static void quantize([[maybe_unused]] Device *device, const Quantize *call) {
     int size = call->head_size, heads = (int)call->in.cols / size;
     int64_t groups = token_group_count(call->start, call->in.rows);
     PARALLEL_ROWS(call->in)
@@ -35,11 +35,11 @@ static void quantize(G_GNUC_UNUSED Device *device, const Quantize *call) {
 }
 
 // Even one token's codes are worth sharing out.
-static void packed_append(G_GNUC_UNUSED Device *device, const PackedLayer *layer, Matrix in) {
+static void packed_append([[maybe_unused]] Device *device, const PackedLayer *layer, Matrix in) {
     append_rows(layer, in, in.rows * in.cols > PARALLEL_VALUES / 64);
 }
 
-static void packed_read(G_GNUC_UNUSED Device *device, Matrix out, const PackedLayer *layer, int64_t first) {
+static void packed_read([[maybe_unused]] Device *device, Matrix out, const PackedLayer *layer, int64_t first) {
     read_rows(out, layer, first, out.rows * out.cols > PARALLEL_VALUES / 8);
 }
 

@@ -3,7 +3,7 @@
 #include "kernels/cpu/tuned/path.h"
 #include "kernels/math/clip.h"
 
-static void convert(G_GNUC_UNUSED Device *device, Matrix out, Matrix in) {
+static void convert([[maybe_unused]] Device *device, Matrix out, Matrix in) {
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < in.rows; row++)
         row_convert(matrix_at(out, row, 0), out.type, matrix_at(in, row, 0), in.type, in.cols);
@@ -38,13 +38,13 @@ static void normalize_row(Matrix out, const float *x, const Norm *norm) {
     }
 }
 
-static void normalize(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Norm *norm) {
+static void normalize([[maybe_unused]] Device *device, Matrix out, Matrix in, const Norm *norm) {
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < in.rows; row++)
         normalize_row(matrix_rows(out, row, 1), matrix_at(in, row, 0), norm);
 }
 
-static void norm_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
+static void norm_backward([[maybe_unused]] Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                           const Norm *norm, bool accumulate) {
     int64_t size = in.cols;
     PARALLEL_ROWS(in)
@@ -88,7 +88,7 @@ static void turn_neighbours(float *restrict turned, const float *x, const float 
     }
 }
 
-static void rotate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, const Rope *rope) {
+static void rotate([[maybe_unused]] Device *device, Matrix out, Matrix in, const Rope *rope) {
     int size = rope->head_size;
     Norm norm = {.weight = rope->norm_weight, .epsilon = rope->norm_epsilon};
     PARALLEL_ROWS(in)
@@ -138,7 +138,7 @@ static const float *piece_of(float *buffer, Matrix matrix, int64_t row, int64_t 
     return row_as_floats(buffer, matrix_at(matrix, row, first), matrix.type, count);
 }
 
-static void activate(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, Activation activation) {
+static void activate([[maybe_unused]] Device *device, Matrix out, Matrix in, Activation activation) {
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < out.rows; row++)
         for (int64_t first = 0; first < out.cols; first += PIECE) {
@@ -161,7 +161,7 @@ INLINE void differentiate_piece(float *out, float *gated_out, const float *given
     }
 }
 
-static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
+static void activate_backward([[maybe_unused]] Device *device, Matrix in_gradient, Matrix out_gradient, Matrix in,
                               Activation activation) {
     int64_t cols = out_gradient.cols;
     PARALLEL_ROWS(in)
@@ -179,7 +179,7 @@ static void activate_backward(G_GNUC_UNUSED Device *device, Matrix in_gradient, 
         }
 }
 
-static void clip(G_GNUC_UNUSED Device *device, Matrix out, Matrix in, float limit, bool backward) {
+static void clip([[maybe_unused]] Device *device, Matrix out, Matrix in, float limit, bool backward) {
     PARALLEL_ROWS(in)
     for (int64_t row = 0; row < in.rows; row++) {
         float *to = matrix_at(out, row, 0);
@@ -204,7 +204,7 @@ static double typed_dot(Matrix a, Matrix b, int64_t row, int64_t col, int64_t si
     return sum;
 }
 
-static void head_dots(G_GNUC_UNUSED Device *device, float *out, Matrix a, Matrix b, int head_size) {
+static void head_dots([[maybe_unused]] Device *device, float *out, Matrix a, Matrix b, int head_size) {
     int64_t heads = a.cols / head_size;
     PARALLEL_ROWS(a)
     for (int64_t row = 0; row < a.rows; row++)
