@@ -150,8 +150,9 @@ typedef struct {
     Weights (*transpose)(Device *device, const Weights *weights);
 
     void (*convert)(Device *device, Matrix out, Matrix in);
-    // out (+)= in weights^T + bias. `in` has the weights' type; so has `out`, or f32, as it must to accumulate.
-    // `bias` is [outputs] or NULL. The inputs are a multiple of 8; the outputs are any number.
+    // out (+)= in weights^T + bias. `in` has the weights' type, or on a CPU may be f32 beside bf16 weights. `out` has
+    // in's type or f32, as it must to accumulate. `bias` is [outputs] or NULL. The inputs are a multiple of 8; the
+    // outputs are any number.
     void (*matmul)(Device *device, Matrix out, Matrix in, const Weights *weights, const float *bias, bool accumulate);
     // In `norm` and `rope`, `in` is f32 and `out` has any type. `rope` may work in place.
     void (*norm)(Device *device, Matrix out, Matrix in, const Norm *norm);

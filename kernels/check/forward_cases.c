@@ -35,17 +35,19 @@ static bool matmul_case(Trial *trial, int number) {
                  {133, 584, 200, TYPE_BF16, false, false, true}, {37, 264, 1003, TYPE_F16, false, false, false},
                  {64, 1064, 96, TYPE_F32, true, true, false},    {270, 40, 392, TYPE_BF16, true, false, false},
                  {1, 408, 200, TYPE_F32, false, true, true},     {17, 64, 48, TYPE_F16, false, true, false},
-                 {1, 104, 50277, TYPE_F16, false, true, false}};
+                 {1, 104, 50277, TYPE_F16, false, true, false},  {1, 408, 200, TYPE_BF16, false, true, true}};
     PICK_CASE(cases, number);
     trial_label(trial, "%d x %d x %d", c.rows, c.inputs, c.outputs);
     Device *device = trial->device;
     Matrix parts[] = {trial_host_input(trial, c.stored, c.outputs / 3, c.inputs, 0.1f),
-                      trial_host_input(trial, TYPE_F32, c.outputs - c.outputs / 3, c.inputs, 0.1f)};
+                      trial_host_input(trial, c.stored == TYPE_BF16 ? TYPE_BF16 : TYPE_F32, c.outputs - c.outputs / 3,
+                                       c.inputs, 0.1f)};
     Matrix in = trial_input(trial, trial->type, c.rows, c.inputs, 2);
     const float *bias = c.bias ? trial_vector(trial, c.outputs) : NULL;
     Matrix out = c.accumulate ? trial_input(trial, TYPE_F32, c.rows, c.outputs, 1)
                               : trial_output(trial, c.narrow_out ? trial->type : TYPE_F32, c.rows, c.outputs);
-    Weights weights = device->ops.pack(device, parts, 2, trial->type);
+    bool keeps_bf16 = trial->type == TYPE_F32 && c.stored == TYPE_BF16 && !device->is_gpu;
+    Weights weights = device->ops.pack(device, parts, 2, keeps_bf16 ? TYPE_BF16 : trial->type);
     if (weights.data)
         device->ops.matmul(device, out, in, &weights, bias, c.accumulate);
     // A library may round the bias to the output's type first.

@@ -32,6 +32,7 @@ static const char *load() {
     const char *named = getenv("KVCAL_NCCL_LIBRARY");
     if (named && !*named)
         return "KVCAL_NCCL_LIBRARY is empty";
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the user names the library
     void *library = dlopen(named ? named : NCCL_LIBRARY, RTLD_NOW);
 #define FIND(name) &&(nccl.name = (decltype(nccl.name))dlsym(library, #name))
     return library NCCL_FUNCTIONS(FIND) ? nullptr : describe("dlopen", dlerror());

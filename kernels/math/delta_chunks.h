@@ -30,7 +30,7 @@
 
 // Rows before the call's come from the state's `tail`, which is NULL at a sequence's start. NULL stands for zeros.
 SHARED_INLINE const float *delta_input_row(Matrix in, const DeltaRule *rule, const float *tail, int64_t row) {
-    if (row >= 0)
+    if (row >= 0) // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a matrix with rows has data
         return row < in.rows ? (const float *)in.data + row * in.stride : NULL;
     return tail ? tail + (rule->taps - 1 + row) * delta_channels(rule) : NULL;
 }

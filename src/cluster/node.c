@@ -87,8 +87,10 @@ GBytes *node_share_memory(size_t bytes, GError **error) {
     int descriptor = rank == 0 ? make_file(&offer, bytes) : -1;
     int failure = rank == 0 && descriptor < 0 ? errno : 0;
     g_autofree Offer *offers = node_gather(&offer, sizeof offer);
-    if (rank != 0 && offers->descriptor >= 0 && (descriptor = open_offered(offers)) < 0)
-        failure = errno;
+    if (rank != 0 && offers->descriptor >= 0) {
+        descriptor = open_offered(offers);
+        failure = descriptor < 0 ? errno : 0;
+    }
     g_autoptr(GBytes) memory = NULL;
     void *start = descriptor < 0 ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (start != MAP_FAILED) {

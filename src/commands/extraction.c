@@ -82,8 +82,9 @@ static bool resume(Extraction *extraction, GBytes *notes) {
     if (g_bytes_get_size(notes) < offset)
         return false;
     g_autoptr(GBytes) files = g_bytes_new_from_bytes(notes, offset, g_bytes_get_size(notes) - offset);
-    if (cluster_leads() &&
-        !(extraction->files = matrix_files_resume(&extraction->run->folder, extraction->stacks, files)))
+    if (cluster_leads())
+        extraction->files = matrix_files_resume(&extraction->run->folder, extraction->stacks, files);
+    if (cluster_leads() && !extraction->files)
         return false;
     const char *content = g_bytes_get_data(notes, NULL);
     for (const Part *part = first; part < end; content += part++->bytes)

@@ -149,7 +149,9 @@ static bool draw_tokens(Tally *tally, Generation *generation, Decoder *decoder, 
             return fail_run(error, "the logits after %" G_GINT64_FORMAT " tokens are not finite in %s with %s", length,
                             type_name(generation->run.engine->type), generation->arm->name);
         tally->drawn++;
-        if (config_ends_text(config, tokens[length]) || ++length == generation->tokens->len)
+        if (config_ends_text(config, tokens[length]))
+            break;
+        if (++length == generation->tokens->len)
             break;
         if (clock_seconds() > shown_at + SHOW_SECONDS) {
             show(generation, length, false);

@@ -36,7 +36,7 @@ static char *setup_hash(const Run *run) {
 // NULL unless the folder holds a finished run of this set-up.
 static json_t *read_kin(const char *folder, const char *setup) {
     g_autoptr(json_t) summary = folder_read_summary(folder, NULL);
-    return g_str_equal(json_member_text(summary, "setup_hash", ""), setup) ? g_steal_pointer(&summary) : NULL;
+    return g_strcmp0(json_member_text(summary, "setup_hash", ""), setup) == 0 ? g_steal_pointer(&summary) : NULL;
 }
 
 static gboolean has_name(const void *arm, const void *name) {

@@ -32,13 +32,15 @@ static json_t *read_shape(const TorchFile *file, const char *body, GError **erro
     const char *const needed[] = {"wte.weight", "blocks.0.mlp.fc.weight", "blocks.0.attn.rotary.cos_cached"};
     json_int_t sides[G_N_ELEMENTS(needed)][2];
     for (size_t i = 0; i < G_N_ELEMENTS(needed); i++)
-        for (size_t side = 0; side < 2; side++)
-            if (!(sides[i][side] = side_of(file, body, needed[i], side))) {
+        for (size_t side = 0; side < 2; side++) {
+            sides[i][side] = side_of(file, body, needed[i], side);
+            if (!sides[i][side]) {
                 error_set(error, EXIT_BAD_INPUT,
                           "it has no matrix %s%s, so it is no LUNA checkpoint; name any other model by its folder",
                           body, needed[i]);
                 return NULL;
             }
+        }
     json_int_t width = sides[0][1], head_size = VALUES_A_TURNING_VALUE * sides[2][1];
     if (width % head_size) {
         error_set(error, EXIT_BAD_INPUT,

@@ -96,10 +96,11 @@ static size_t stored_bytes(const Module *module) {
 }
 
 ProductShape product_shape(const Product *product, WeightStorage storage) {
-    ProductShape shape = {.has_bias = product->modules[0].bias.data != NULL};
+    ProductShape shape = {.has_bias = product->modules[0].bias.data != NULL, .is_bf16 = true};
     for (const Module *module = product->modules; module < product->modules + product->count; module++) {
         Matrix weights = module->weights;
         bool is_decoded = is_coded(module) || storage_of(module, storage) != STORAGE_NATIVE;
+        shape.is_bf16 &= !is_coded(module) && weights.type == TYPE_BF16;
         shape.outputs += module->is_transposed ? weights.cols : weights.rows;
         shape.inputs = module->is_transposed ? weights.rows : weights.cols;
         shape.staging_bytes += stored_bytes(module) * (module->is_transposed ? 2 : 1) +

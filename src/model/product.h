@@ -45,6 +45,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stack, stack_clear)
 typedef struct {
     int64_t outputs, inputs;
     bool has_bias;
+    bool is_bf16;         // all of it, whatever type is asked for
     size_t staging_bytes; // of host memory, at most: the checkpoint's pages, and what is decoded
 } ProductShape;
 

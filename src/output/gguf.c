@@ -100,10 +100,11 @@ static int64_t source_row(const GgufTensor *tensor, int64_t row, int64_t rows) {
 static bool write_tensor(FILE *file, const GgufTensor *tensor) {
     const Module *module = &tensor->module;
     g_autofree uint8_t *fresh = module->codes.bytes ? NULL : module_encode(module);
-    const uint8_t *bytes = fresh ? fresh : module->codes.bytes, zeros[ALIGNMENT] = {0};
+    const uint8_t *bytes = module->codes.bytes ? module->codes.bytes : fresh, zeros[ALIGNMENT] = {0};
     int64_t size = tensor_bytes(tensor), rows = tensor->is_vector ? module->weights.cols : module->weights.rows;
     int64_t pieces = module->roles || tensor->head_size ? rows : 1;
     for (int64_t piece = 0; piece < pieces; piece++)
+        // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): module_encode gives memory
         if (fwrite(bytes + source_row(tensor, piece, rows) * (size / pieces), size / pieces, 1, file) != 1)
             return false;
     file_start_writeback(fileno(file));

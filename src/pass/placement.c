@@ -7,7 +7,7 @@ typedef struct {
     const Model *model;
     NumberType type;
     char *block;
-    bool fills;
+    bool fills, is_gpu;
     Placement made;
 } Placer;
 
@@ -69,13 +69,22 @@ static Norm place_norm(Placer *placer, NormTensors tensors) {
     return place_scaled_norm(placer, tensors, 1);
 }
 
+// For f32, a CPU keeps a checkpoint's bf16 as it is and widens it in each product: the same sums from half the bytes.
+static NumberType kept_type(const Placer *placer, const Product *products, int count, NumberType type) {
+    bool keeps_bf16 = type == TYPE_F32 && !placer->is_gpu;
+    for (int group = 0; keeps_bf16 && group < count; group++)
+        keeps_bf16 = product_shape(&products[group], placer->model->config.storage).is_bf16;
+    return keeps_bf16 ? TYPE_BF16 : type;
+}
+
 // One product at a time is read, so that a layer of many experts passes through little host memory.
 static Linear place_products(Placer *placer, const Product *products, int count, NumberType type) {
     if (!count || !products->count)
         return (Linear){0};
     WeightStorage storage = placer->model->config.storage;
     ProductShape shape = product_shape(products, storage);
-    Weights weights = take_weights(placer, type, shape.outputs, shape.inputs, count);
+    Weights weights =
+        take_weights(placer, kept_type(placer, products, count, type), shape.outputs, shape.inputs, count);
     float *biases = shape.has_bias ? take(placer, count * shape.outputs * sizeof *biases) : NULL;
     placer->made.staging_bytes = MAX(placer->made.staging_bytes, shape.staging_bytes);
     for (int group = 0; placer->fills && group < count; group++) {
@@ -166,7 +175,7 @@ static void place_transposed_layer(Placer *placer, LayerWeights *weights) {
 
 Placement placement_make(Engine *engine, int part, Copy copy, char *block, bool fills) {
     static GMutex loader_lock; // two engines may be loading through one device
-    Placer placer = {engine->device->loader, engine->model, engine->type, block, fills, {0}};
+    Placer placer = {engine->device->loader, engine->model, engine->type, block, fills, engine->device->is_gpu, {}};
     bool is_head = part == engine->model->config.layers;
     g_mutex_lock(&loader_lock);
     if (copy == COPY_FORWARD && is_head)

@@ -11,7 +11,7 @@ typedef struct {
 
 // Both fill [arm][scored]. The first arm is `ref`. `held_bytes` are the caller's, for the engine's peak.
 bool score_window(TokenScore *scores, Engine *engine, Window window, Arms arms, GError **error);
-bool score_outcomes(TokenScore *scores, const Outcome *outcomes, int count, Window window, size_t held_bytes,
+bool score_outcomes(TokenScore *out, const Outcome *outcomes, int count, Window window, size_t held_bytes,
                     GError **error);
 
 // Means over positions of the cosine between two rows of logits.
@@ -21,7 +21,7 @@ typedef struct {
 } Alignment;
 
 // Of the last outcome against the first: fills [scored], and adds to `sum`.
-bool score_alignment(TokenScore *scores, Alignment *sum, const Outcome *outcomes, int count, Window window,
+bool score_alignment(TokenScore *out, Alignment *sum, const Outcome *outcomes, int count, Window window,
                      GError **error);
 
 // What score_outcomes takes of the device.

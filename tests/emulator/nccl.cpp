@@ -153,6 +153,7 @@ static ncclResult_t start(ncclComm_t comm, int peer, const void *memory, size_t 
                           const std::function<ncclResult_t()> &transfer) {
     if (!comm || peer < 0 || peer >= (int)comm->sockets.size() || (bytes && !stream->holds(memory, bytes)))
         return ncclInvalidArgument;
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the stream takes the function
     cudaError_t status = stream->enqueue([=] { comm->error = comm->error ? comm->error : transfer(); });
     return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
 }

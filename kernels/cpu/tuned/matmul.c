@@ -1,8 +1,8 @@
-// Weights are packed as [panel of TILE_COLS outputs][word][output], and the input as [depth block][row][word].
+// Products with the weights of pack.c. The input is packed as [depth block][row][word].
 #include <omp.h>
 
 #include "kernels/cpu/tuned/path.h"
-#include "kernels/cpu/tuned/shuffle.h"
+#include "kernels/cpu/tuned/tile.h"
 
 // DEPTH words of a panel stay in the first-level cache while a block's rows pass them from the second, which is larger
 // on CPUs with AVX-512.
@@ -14,96 +14,6 @@ enum {
     THREAD_BLOCKS = 6, // so that the threads end together
 };
 
-static void stacked_row_to_words(uint32_t *words, const Matrix *parts, int64_t row, int64_t first, int64_t count,
-                                 NumberType type) {
-    for (; row >= parts->rows; parts++)
-        row -= parts->rows;
-    const void *from = matrix_at(*parts, row, first);
-    // Short runs of many rows are not fetched ahead by themselves. After a row's last comes the first of a later row.
-    const char *next = first + count < parts->cols ? matrix_at(*parts, row, first + count)
-                                                   : matrix_at(*parts, MIN(row + LANES, parts->rows - 1), 0);
-    for (size_t i = 0; i < DEPTH * PER_WORD * type_bytes(parts->type); i += 64)
-        __builtin_prefetch(next + i, 0, 2);
-    if (type == WORD_TYPE || type == parts->type) {
-        row_convert(words, WORD_TYPE, from, parts->type, count);
-        return;
-    }
-    uint32_t rounded[DEPTH * PER_WORD];
-    row_convert(rounded, type, from, parts->type, count);
-    row_convert(words, WORD_TYPE, rounded, type, count);
-}
-
-Weights OF_PATH(pack_groups)(Device *device, const Matrix *parts, int part_count, NumberType type, int groups) {
-#ifdef PAIRS
-    if (type != TYPE_BF16)
-        return pack_groups_avx512(device, parts, part_count, type, groups);
-#endif
-    Weights weights = {.type = type, .inputs = parts[0].cols, .groups = groups};
-    int group_parts = part_count / groups;
-    for (int i = 0; i < group_parts; i++)
-        weights.outputs += parts[i].rows;
-    int64_t panels = divide_up(weights.outputs, TILE_COLS), words = weights.inputs / PER_WORD;
-    weights.group_bytes = panels * words * sizeof(TileRow);
-    TileRow *packed = weights.data = device->ops.allocate(device, groups * weights.group_bytes);
-    if (!packed)
-        return weights;
-#pragma omp parallel for if (groups * panels * words * TILE_COLS > PARALLEL_VALUES)
-    for (int64_t panel = 0; panel < groups * panels; panel++)
-        for (int left = 0; left < TILE_COLS; left += LANES)
-            for (int64_t first = 0; first < words; first += DEPTH) {
-                int64_t output = panel % panels * TILE_COLS + left, depth = MIN(DEPTH, words - first);
-                uint32_t runs[LANES][DEPTH];
-                for (int i = 0; i < LANES; i++)
-                    stacked_row_to_words(runs[i], parts + panel / panels * group_parts,
-                                         MIN(output + i, weights.outputs - 1), first * PER_WORD, depth * PER_WORD,
-                                         type);
-                transpose_words(&packed[panel * words + first][left / LANES], TILE_COLS, runs, DEPTH, LANES, depth);
-            }
-    return weights;
-}
-
-Weights OF_PATH(pack)(Device *device, const Matrix *parts, int part_count, NumberType type) {
-    return OF_PATH(pack_groups)(device, parts, part_count, type, 1);
-}
-
-// Where a value lies in packed weights.
-static inline int64_t value_index(int64_t output, int64_t input, int64_t inputs) {
-    return ((output / TILE_COLS * (inputs / PER_WORD) + input / PER_WORD) * TILE_COLS + output % TILE_COLS) * PER_WORD +
-           input % PER_WORD;
-}
-
-Weights OF_PATH(transpose)(Device *device, const Weights *weights) {
-#ifdef PAIRS
-    if (weights->type != TYPE_BF16)
-        return transpose_avx512(device, weights);
-    typedef uint16_t Value;
-#else
-    typedef uint32_t Value;
-#endif
-    Weights turned = {
-        .type = weights->type, .outputs = weights->inputs, .inputs = weights->outputs, .groups = weights->groups};
-    int64_t outputs = round_up(turned.outputs, TILE_COLS);
-    const Value *from = weights->data;
-    turned.group_bytes = outputs * turned.inputs * sizeof *from;
-    Value *to = turned.data = device->ops.allocate(device, turned.groups * turned.group_bytes);
-    if (!to)
-        return turned;
-#pragma omp parallel for collapse(2) if (turned.groups * outputs * turned.inputs > PARALLEL_VALUES)
-    for (int64_t start = 0; start < turned.groups * outputs; start += TILE_COLS)
-        for (int64_t top = 0; top < turned.inputs; top += TILE_COLS) {
-            // A square of either layout is a run of memory.
-            int64_t group = start / outputs, left = start % outputs;
-            Value *to_square = to + value_index(start, top, turned.inputs);
-            const Value *from_square =
-                from + group * weights->group_bytes / sizeof *from + value_index(top, left, weights->inputs);
-            for (unsigned input = 0; input < MIN(TILE_COLS, turned.inputs - top); input++)
-                for (unsigned output = 0; output < TILE_COLS; output++)
-                    to_square[value_index(output, input, 0)] =
-                        left + output < turned.outputs ? from_square[value_index(input, output, 0)] : 0;
-        }
-    return turned;
-}
-
 typedef struct {
     Matrix out;
     const uint32_t *in;
@@ -111,7 +21,25 @@ typedef struct {
     const float *bias;
     bool accumulate;
     int64_t words, padded_rows;
+    bool widens; // each word of the weights holds two bf16, and meets two of the input
 } Product;
+
+static const TileRow *weights_at(const Product *product, int64_t panel, int64_t word) {
+    return product->weights + ((panel * product->words + word) >> product->widens);
+}
+
+INLINE Floats half_of_pairs(Floats pairs, int half) {
+    return (Floats)(half ? (Words)pairs & 0xFFFF0000 : (Words)pairs << 16);
+}
+
+static const TileRow *widen(TileRow *wide, const TileRow *pairs, int64_t depth) {
+    for (int64_t k = 0; k < depth / 2; k++)
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            wide[2 * k][vector] = half_of_pairs(pairs[k][vector], 0);
+            wide[2 * k + 1][vector] = half_of_pairs(pairs[k][vector], 1);
+        }
+    return wide;
+}
 
 // `sums` is changed too.
 static void store_row(const Product *product, Floats *sums, int64_t row, int64_t left) {
@@ -132,11 +60,15 @@ static void store_row(const Product *product, Floats *sums, int64_t row, int64_t
 // Meanwhile it fetches `upcoming`, the next stretch of weights, which would otherwise be waited for.
 static void multiply_panel(const Product *product, TileRow *partial, int64_t top, int64_t rows, int64_t panel,
                            int64_t first, const char *upcoming) {
-    const TileRow *weights = product->weights + panel * product->words + first;
     const uint32_t *in = product->in + first * product->padded_rows;
     Matrix out = product->out;
     int64_t depth = MIN(DEPTH, product->words - first), left = panel * TILE_COLS;
-    int64_t fetch_bytes = round_up(divide_up(MIN(DEPTH, product->words) * sizeof(TileRow) * TILE_ROWS, rows), 64);
+    TileRow wide[DEPTH];
+    const TileRow *weights = weights_at(product, panel, first);
+    if (product->widens)
+        weights = widen(wide, weights, depth);
+    int64_t stretch_bytes = MIN(DEPTH, product->words) * sizeof(TileRow) >> product->widens;
+    int64_t fetch_bytes = round_up(divide_up(stretch_bytes * TILE_ROWS, rows), 64);
     bool is_last = first + depth == product->words;
     bool stores_tiles = is_last && out.type == TYPE_F32 && left + TILE_COLS <= out.cols;
     for (int64_t end = top + rows; top < end; top += TILE_ROWS, partial += TILE_ROWS) {
@@ -169,36 +101,45 @@ static void multiply_panel(const Product *product, TileRow *partial, int64_t top
     }
 }
 
-// One row is as fast as its weights arrive, so each thread reads its share of them as one stream. The sums have the
-// order of a tile's.
-static void multiply_row(const Product *product, int64_t panels) {
+// The sums have the order of a tile's.
+INLINE void multiply_row_by_panel(const Product *product, int64_t panel, bool widens) {
     enum { FETCH_AHEAD = 4096 };
-#pragma omp parallel for if (panels * product->words * TILE_COLS > 2 * PARALLEL_VALUES)
-    for (int64_t panel = 0; panel < panels; panel++) {
-        const TileRow *weights = product->weights + panel * product->words;
-        TileRow sums = {0};
-        for (int64_t k = 0; k < product->words; k++) {
-            UNROLLED
-            for (int vector = 0; vector < TILE_VECTORS; vector++) {
-                if (vector * sizeof(Floats) % 64 == 0)
-                    __builtin_prefetch((const char *)&weights[k][vector] + FETCH_AHEAD);
-                sums[vector] = multiply_add(sums[vector], (Floats)(product->in[k] + (Words){0}), weights[k][vector]);
-            }
+    const TileRow *weights = weights_at(product, panel, 0);
+    const uint32_t *in = product->in;
+    TileRow sums = {};
+    for (int64_t k = 0; k < product->words >> widens; k++, in += 1 + widens) {
+        UNROLLED
+        for (int vector = 0; vector < TILE_VECTORS; vector++) {
+            Floats word = weights[k][vector];
+            if (vector * sizeof(Floats) % 64 == 0)
+                __builtin_prefetch((const char *)&weights[k][vector] + FETCH_AHEAD);
+            for (int half = 0; half <= widens; half++)
+                sums[vector] = multiply_add(sums[vector], (Floats)(in[half] + (Words){}),
+                                            widens ? half_of_pairs(word, half) : word);
         }
-        TileRow values = {sums[0], sums[1], sums[2]};
-        store_row(product, values, 0, panel * TILE_COLS);
     }
+    TileRow values = {sums[0], sums[1], sums[2]};
+    store_row(product, values, 0, panel * TILE_COLS);
+}
+
+// One row is as fast as its weights arrive, so each thread reads its share of them as one stream.
+static void multiply_row(const Product *product, int64_t panels) {
+#pragma omp parallel for if (panels * product->words * TILE_COLS > 2 * PARALLEL_VALUES)
+    for (int64_t panel = 0; panel < panels; panel++)
+        if (product->widens)
+            multiply_row_by_panel(product, panel, true);
+        else
+            multiply_row_by_panel(product, panel, false);
 }
 
 static void multiply_block(const Product *product, int64_t top, int64_t rows, int64_t first_panel, int panels) {
     TileRow partial[BLOCK_PANELS][BLOCK_ROWS];
     int64_t words = product->words;
-    const TileRow *weights = product->weights + first_panel * words;
     for (int64_t first = 0; first < words; first += DEPTH)
         for (int panel = 0; panel < panels; panel++) {
-            const TileRow *upcoming = panel + 1 < panels      ? weights + (panel + 1) * words + first
-                                      : first + DEPTH < words ? weights + first + DEPTH
-                                                              : weights + panels * words;
+            const TileRow *upcoming = panel + 1 < panels      ? weights_at(product, first_panel + panel + 1, first)
+                                      : first + DEPTH < words ? weights_at(product, first_panel, first + DEPTH)
+                                                              : weights_at(product, first_panel + panels, 0);
             multiply_panel(product, partial[panel], top, rows, first_panel + panel, first, (const char *)upcoming);
         }
 }
@@ -206,7 +147,7 @@ static void multiply_block(const Product *product, int64_t top, int64_t rows, in
 void OF_PATH(matmul)(Device *device, Matrix out, Matrix in, const Weights *weights, const float *bias,
                      bool accumulate) {
 #ifdef PAIRS
-    if (weights->type != TYPE_BF16) {
+    if (in.type != TYPE_BF16) {
         matmul_avx512(device, out, in, weights, bias, accumulate);
         return;
     }
@@ -215,7 +156,8 @@ void OF_PATH(matmul)(Device *device, Matrix out, Matrix in, const Weights *weigh
     uint32_t *packed = cpu_scratch(device, rows * round_up(words, DEPTH) * sizeof *packed);
     if (!packed)
         return;
-    Product product = {out, packed, weights->data, bias, accumulate, words, rows};
+    Product product = {out,        packed, weights->data, bias,
+                       accumulate, words,  rows,          weights_per_word(weights->type) > PER_WORD};
     if (in.rows == 1) {
         row_convert(packed, WORD_TYPE, in.data, in.type, in.cols);
         multiply_row(&product, divide_up(weights->outputs, TILE_COLS));

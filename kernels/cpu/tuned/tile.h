@@ -15,6 +15,10 @@ enum { PER_WORD = 2 };
 enum { PER_WORD = 1 };
 #endif
 
+static inline int weights_per_word(NumberType type) {
+    return type == TYPE_BF16 ? 2 : 1;
+}
+
 // One value for each of a tile's columns.
 typedef Floats TileRow[TILE_VECTORS];
 
