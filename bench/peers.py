@@ -25,8 +25,8 @@ class Job:
     model: str
     text: str
     scratch: str
+    dtype: str
     out: str = ""
-    dtype: str = "bfloat16"
     context: int = 0
     spans: int = 1
     steps: int = 0
@@ -81,8 +81,7 @@ def peak(job: Job) -> str:
             torch.nn.functional.linear(matrix, matrix)
         return 2 * size**3 / job.seconds / 1e9
 
-    dtype = max(torch.float32, torch.bfloat16, key=lambda dtype: max(rate(512, dtype) for _ in range(3)))
-    return str(max(rate(size, dtype) for size in [1024, 2048] * 20))
+    return str(max(rate(size, getattr(torch, job.dtype)) for size in [1024, 2048] * 20))
 
 
 @work
@@ -97,7 +96,7 @@ def save_random_model(job: Job) -> None:
         max_position_embeddings=32768,
         tie_word_embeddings=True,
     )
-    AutoModelForCausalLM.from_config(config, dtype=job.dtype).save_pretrained(job.out)
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(job.out)
     tokenizer.save(f"{job.out}/tokenizer.json")
 
 

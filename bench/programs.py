@@ -17,6 +17,9 @@ from types import MappingProxyType
 from typing import Any
 
 NO_SETTINGS: Mapping[str, str] = MappingProxyType({})
+# Without these instructions, bf16 is the peers' slowest type instead of their fastest.
+HAS_BF16 = bool(re.search(r"\b(avx512_|amx_|)bf16\b", Path("/proc/cpuinfo").read_text()))
+TORCH_TYPE, GGML_TYPE = ("bfloat16", "bf16") if HAS_BF16 else ("float32", "f16")
 
 
 class Failure(Exception):
@@ -78,7 +81,13 @@ class Bench:
         self.model = self.fetch(options.model)
         engines = [
             Engine(
-                "ik_llama.cpp", options.ik_llama_cpp, "bf16", "-w 0 -rtr 1", "-rtr", "-khad -vhad", "-n 0 -gp {0},{1}"
+                "ik_llama.cpp",
+                options.ik_llama_cpp,
+                GGML_TYPE,
+                "-w 0 -rtr 1",
+                "-rtr",
+                "-khad -vhad",
+                "-n 0 -gp {0},{1}",
             ),
             Engine("llama.cpp", options.llama_cpp, "f16", "--no-warmup", "", "", "-d {0} -n {1}"),
         ]
@@ -113,13 +122,14 @@ class Bench:
     def pytorch(self, work: str, settings: Mapping[str, str] = NO_SETTINGS, **job: object) -> Timing:
         settings = {"OMP_NUM_THREADS": str(self.threads), "HF_HUB_DISABLE_PROGRESS_BARS": "1", **settings}
         report = self.scratch / "peer.json"
-        arguments = json.dumps({"model": self.model, "text": self.text, "scratch": self.scratch} | job, default=str)
+        usual = {"model": self.model, "text": self.text, "scratch": self.scratch, "dtype": TORCH_TYPE}
+        arguments = json.dumps(usual | job, default=str)
         timing = run(sys.executable, Path(__file__).with_name("peers.py"), work, arguments, report, settings=settings)
         return replace(timing, **json.loads(report.read_text()))
 
     def llama(self, engine: Engine, tool: str, model: Path, cache: str, *words: object) -> Timing:
-        job = ["--model", model, "--formats", "BF16", "--context", 16, "--spans", 1, "--max-tokens", 1]
-        file = self.prepared(f"{model.name}-gguf", "weights", *job) / "BF16.gguf"
+        job = ["--model", model, "--formats", GGML_TYPE.upper(), "--context", 16, "--spans", 1, "--max-tokens", 1]
+        file = self.prepared(f"{model.name}-gguf", "weights", *job) / f"{GGML_TYPE.upper()}.gguf"
         how = ["-t", self.threads, "-fa", 1, "-ctk", cache, "-ctv", cache]
         return run(engine.folder / f"llama-{tool}", "-m", file, *how, *words)
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.operations import Shape
-from bench.programs import Bench, Engine, Programs, Timing, run, scores
+from bench.programs import TORCH_TYPE, Bench, Engine, Programs, Timing, run, scores
 
 PYTHIA, GRANITE = "EleutherAI/pythia-160m", "ibm-granite/granite-3.1-1b-a400m-instruct"
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -27,7 +27,7 @@ def windows(bench: Bench, model: Path, context: int, scored: int, spans: int) ->
     return ["--model", model, "--text", bench.text, "--context", context, "--scored", scored, "--spans", spans]
 
 
-def evaluate(bench: Bench, name: str = "", spans: int = 4, dtype: str = "bfloat16", is_avx2: bool = False) -> Row:
+def evaluate(bench: Bench, name: str = "", spans: int = 4, dtype: str = TORCH_TYPE, is_avx2: bool = False) -> Row:
     model, context = bench.fetch(name) if name else bench.model, 1024
 
     def ours() -> Timing:
