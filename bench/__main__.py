@@ -21,6 +21,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, required=True, help="WikiText-2's wiki.test.raw, or another long text")
     parser.add_argument("--llama-cpp", type=Path, help="the folder of its llama-perplexity and llama-bench")
     parser.add_argument("--ik-llama-cpp", type=Path, help="the same for ik_llama.cpp")
+    parser.add_argument("--tokenizers-python", type=Path, help="a Python that has tokenizers 1.0")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=1, help="each program's fastest counts")
     parser.add_argument("--peak", type=float, help="GFLOP/s of matrix products; by default it is measured")

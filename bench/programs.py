@@ -76,6 +76,7 @@ class Bench:
         self.program: Path = options.program
         self.text: Path = options.text
         self.threads: int = options.threads
+        self.tokenizers_python: Path | None = options.tokenizers_python
         self.scratch = scratch
         self.out = scratch / "out"
         self.model = self.fetch(options.model)

@@ -139,7 +139,13 @@ def tokenize(bench: Bench) -> Row:
         timing = run(bench.program, "tokenize", "--model", bench.model, "--text", bench.text)
         return replace(timing, result=f"{len(timing.output.split())} tokens")
 
-    return Row({"kvcal": ours, "tokenizers": partial(bench.pytorch, "tokenize")}, compares_processes=False)
+    def newest() -> Timing:
+        script = Path(__file__).with_name("tokenizer_peer.py")
+        timing = run(bench.tokenizers_python, script, bench.model / "tokenizer.json", bench.text)
+        return replace(timing, work=timing.find(r"in (\S+) s"), result=timing.output.partition(" in ")[0])
+
+    programs: Programs = {"kvcal": ours, "tokenizers 0.23": partial(bench.pytorch, "tokenize")}
+    return Row(programs | ({"tokenizers 1.0": newest} if bench.tokenizers_python else {}), compares_processes=False)
 
 
 def start_up(bench: Bench) -> Row:

@@ -8,6 +8,8 @@ from program import SMALL_PLAN, Program, build_plugin, run
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# huggingface_hub's client fails on a timeout that epoll cannot hold.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86400))
 # Tests run side by side, and PyTorch's threads would spin while they wait for a core.
 torch.set_num_threads(1)
 

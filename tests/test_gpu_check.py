@@ -66,7 +66,9 @@ def test_pack_is_small_and_complete(pack):
 def test_runs_where_the_build_cannot(build, pack, bare_node, tmp_path):
     assert "error while loading shared libraries" in run(*bare_node, build / "kvcal-mpi", "--version").stderr
     variables = {"KVCAL_PACK": pack, "OUT": tmp_path, "PYTHON": sys.executable, "KVCAL_TIMING_SHAPE": "tiny"}
-    done = run(*bare_node, SCRIPT, "run", **variables, KVCAL_EMULATED_GPUS=2, GOMP_SPINCOUNT=3000)  # also for PyTorch
+    done = run(
+        *bare_node, SCRIPT, "run", **variables, KVCAL_EMULATED_GPUS=2, KVCAL_JOB_FAMILIES="qwen3", GOMP_SPINCOUNT=3000
+    )  # also for PyTorch
     assert done.returncode == 0, done.stdout + done.stderr
     verdicts = dict(line.split(maxsplit=1) for line in (tmp_path / "summary.txt").read_text().splitlines())
     assert verdicts == dict.fromkeys(

@@ -114,13 +114,16 @@ CASES = {
     "slow pattern": (
         "tokenizer",
         lambda: tokenizer_with(
-            normalizer={"type": "Prepend", "prepend": "a" * 10**5}, pre_tokenizer=split_at("(?:a|a){1,20}[bc]|.")
+            added_tokens=[],
+            normalizer={"type": "Prepend", "prepend": "a" * 10**5},
+            pre_tokenizer=split_at("(?:a|a){1,20}[bc]|."),
         ),
         "it takes too long",
     ),
     "greedy pattern": (
         "tokenizer",
         lambda: tokenizer_with(
+            added_tokens=[],
             normalizer={"type": "Prepend", "prepend": "a" * 10**5},
             pre_tokenizer=split_at("(?:a|bc)+d?|" + "(x)" * 2000),
         ),

@@ -29,14 +29,14 @@ def test_logits(kvcal, name):
 def test_sensitivity_and_verified_kl(kvcal, tmp_path, name):
     folder, tokenizer = fetch(kvcal, name)
     (tmp_path / "fit.txt").write_text(TEXT[20000:])
-    result = kvcal.job(
-        "--model", name, "--fit-text", "fit.txt", "--sensitivity", "mse", "--rows", 12, "--context", 256, "--spans", 1
-    )
+    # Many windows, as the codes of each first token are one draw: one window's KL moves by a tenth with the last bits.
+    spans = ["--context", 32, "--spans", 24]
+    result = kvcal.job("--model", name, "--fit-text", "fit.txt", "--sensitivity", "mse", "--rows", 12, *spans)
     model = oracle.load(folder)
     expected = oracle.head_mse(model, oracle.rows(tokenizer, TEXT[20000:], 12)).sum(2)
     assert sensitivity(result) == pytest.approx(expected, rel=0.01)
-    windows = oracle.windows(tokenizer.encode(tiny_models.SAMPLE.read_text()).ids, 1, 512)
-    kl = oracle.scores(model, windows, 256, oracle.uniform("mm4"))[0]
+    windows = oracle.windows(tokenizer.encode(tiny_models.SAMPLE.read_text()).ids, 24, 64)
+    kl = oracle.scores(model, windows, 32, oracle.uniform("mm4"))[0]
     assert result.arms["mm4"]["mean_kl"] == pytest.approx(kl.mean(), rel=0.1)
 
 

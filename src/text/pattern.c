@@ -14,7 +14,7 @@ static Pattern *compile(Span expression, uint32_t options, const char *shown, GE
     Pattern *pattern =
         pcre2_compile((PCRE2_SPTR)expression.data, expression.size, options | PCRE2_UTF, &code, &offset, NULL);
     if (pattern) {
-        pcre2_jit_compile(pattern, PCRE2_JIT_COMPLETE); // where this fails, PCRE2 interprets
+        pcre2_jit_compile(pattern, PCRE2_JIT_COMPLETE); // where this fails, `search` interprets
     } else {
         PCRE2_UCHAR cause[128];
         pcre2_get_error_message(code, cause, sizeof cause);
@@ -101,8 +101,9 @@ static bool search(const Pattern *pattern, Matcher *matcher, Span text, size_t f
     if (matcher->failure)
         return false;
     PCRE2_SPTR subject = (PCRE2_SPTR)text.data;
-    int status = pcre2_match(pattern, subject, text.size, from, PCRE2_NO_UTF_CHECK, matcher->data, matcher->limits);
-    if (status == PCRE2_ERROR_JIT_STACKLIMIT) // the interpreter backtracks on the heap
+    int status = pcre2_jit_match(pattern, subject, text.size, from, 0, matcher->data, matcher->limits);
+    // The interpreter needs no compiled code, and backtracks on the heap.
+    if (status == PCRE2_ERROR_JIT_BADOPTION || status == PCRE2_ERROR_JIT_STACKLIMIT)
         status = pcre2_match(pattern, subject, text.size, from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, matcher->data,
                              matcher->limits);
     if (status < 0 && status != PCRE2_ERROR_NOMATCH)

@@ -61,6 +61,15 @@ void emulator::load_matrices(bool transposed, uint32_t *to, const void *shared_r
 }
 
 // m16n8k16, with a row-major and b column-major.
+// Its indexes are fixed, and checking them took a quarter of a sanitized run.
+[[gnu::no_sanitize("address", "undefined"), gnu::noinline]]
+static void add_product(float (&product)[16][8], const float (&a)[16][16], const float (&b)[16][8]) {
+    for (int k = 0; k < 16; k++)
+        for (int m = 0; m < 16; m++)
+            for (int n = 0; n < 8; n++)
+                product[m][n] += a[m][k] * b[k][n];
+}
+
 template <NumberType TYPE> static void mma(void *const *operands) {
     auto *lanes = (Product *const *)operands;
     float a[16][16], b[16][8], product[16][8] = {};
@@ -71,10 +80,7 @@ template <NumberType TYPE> static void mma(void *const *operands) {
         for (int i = 0; i < 4; i++)
             b[pair + i % 2 + i / 2 * 8][group] = number_load(lanes[lane]->a_then_b, TYPE, 8 + i);
     }
-    for (int k = 0; k < 16; k++)
-        for (int m = 0; m < 16; m++)
-            for (int n = 0; n < 8; n++)
-                product[m][n] += a[m][k] * b[k][n];
+    add_product(product, a, b);
     for (int lane = 0; lane < WARP; lane++)
         for (int i = 0; i < 4; i++)
             lanes[lane]->c[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];

@@ -1,6 +1,7 @@
 """Tiny whole jobs on the GPU, in each precision, against the same jobs on the CPU in f32."""
 
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ MODELS = {
     "qwen3": {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 128},
     "gpt_neox": {"num_attention_heads": 2},
 }
+FAMILIES = os.environ.get("KVCAL_JOB_FAMILIES", " ".join(MODELS)).split()
 WINDOWS = {"context": 60, "scored": 99, "spans": 1}
 ARMS = "ref,q4_g32_rot,mm3+sinks4+recent32"
 # Relative. Rounding flips a few codes, which moves what a format costs more than it moves the plain model.
@@ -58,5 +60,5 @@ def compare(family: str, folder: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        verdicts = [compare(family, Path(scratch) / family) for family in MODELS]
+        verdicts = [compare(family, Path(scratch) / family) for family in FAMILIES]
     sys.exit(not all(verdicts))

@@ -48,12 +48,25 @@ INLINE Floats multiply_add(Floats sum, Floats a, Floats b) {
 #endif
 }
 
+// A check of each access would take most of a sanitized run, so the tile has each operand checked as a whole.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define TILE_FUNCTION [[gnu::no_sanitize("address", "undefined"), gnu::noinline, maybe_unused]] static
+#define CHECK_WORDS(start, count) g_assert(!__asan_region_is_poisoned((void *)(start), 4 * (count)))
+#else
+#define TILE_FUNCTION INLINE
+#define CHECK_WORDS(start, count)
+#endif
+
 // sums[row][col] += the sum over k of a[row * row_step + k * depth_step] * b[k * b_step + col], in the first `vectors`
 // of a row. The steps count words.
-INLINE void tile_multiply_strided(TileRow *sums, int vectors, const void *a, int64_t row_step, int64_t depth_step,
-                                  const void *b, int64_t b_step, int64_t depth) {
+TILE_FUNCTION void tile_multiply_strided(TileRow *sums, int vectors, const void *a, int64_t row_step,
+                                         int64_t depth_step, const void *b, int64_t b_step, int64_t depth) {
     typedef uint32_t __attribute__((may_alias)) AnyWord;
     const AnyWord *left = a, *right = b;
+    CHECK_WORDS(sums, TILE_ROWS * TILE_COLS);
+    CHECK_WORDS(a, depth > 0 ? (TILE_ROWS - 1) * row_step + (depth - 1) * depth_step + 1 : 0);
+    CHECK_WORDS(b, depth > 0 ? (depth - 1) * b_step + vectors * LANES : 0);
     UNROLLED_BY(4)
     for (int64_t k = 0; k < depth; k++, left += depth_step, right += b_step)
         FOR_TILE(row, vector)
