@@ -19,7 +19,7 @@ from typing import Any
 NO_SETTINGS: Mapping[str, str] = MappingProxyType({})
 # Without these instructions, bf16 is the peers' slowest type instead of their fastest.
 HAS_BF16 = bool(re.search(r"\b(avx512_|amx_|)bf16\b", Path("/proc/cpuinfo").read_text()))
-TORCH_TYPE, GGML_TYPE = ("bfloat16", "bf16") if HAS_BF16 else ("float32", "f16")
+TORCH_TYPE, GGUF_TYPE, IK_CACHE = ("bfloat16", "BF16", "bf16") if HAS_BF16 else ("float32", "F32", "f16")
 
 
 class Failure(Exception):
@@ -84,7 +84,7 @@ class Bench:
             Engine(
                 "ik_llama.cpp",
                 options.ik_llama_cpp,
-                GGML_TYPE,
+                IK_CACHE,
                 "-w 0 -rtr 1",
                 "-rtr",
                 "-khad -vhad",
@@ -128,15 +128,19 @@ class Bench:
         timing = run(sys.executable, Path(__file__).with_name("peers.py"), work, arguments, report, settings=settings)
         return replace(timing, **json.loads(report.read_text()))
 
-    def llama(self, engine: Engine, tool: str, model: Path, cache: str, *words: object) -> Timing:
-        job = ["--model", model, "--formats", GGML_TYPE.upper(), "--context", 16, "--spans", 1, "--max-tokens", 1]
-        file = self.prepared(f"{model.name}-gguf", "weights", *job) / f"{GGML_TYPE.upper()}.gguf"
+    def llama(
+        self, engine: Engine, tool: str, model: Path, cache: str, *words: object, weights: str = GGUF_TYPE
+    ) -> Timing:
+        job = ["--model", model, "--formats", weights, "--context", 16, "--spans", 1, "--max-tokens", 1]
+        file = self.prepared(f"{model.name}-{weights}", "weights", *job) / f"{weights}.gguf"
         how = ["-t", self.threads, "-fa", 1, "-ctk", cache, "-ctv", cache]
         return run(engine.folder / f"llama-{tool}", "-m", file, *how, *words)
 
-    def llama_bench(self, engine: Engine, model: Path, flags: str, tokens: int) -> Timing:
+    def llama_bench(self, engine: Engine, model: Path, flags: str, tokens: int, weights: str = GGUF_TYPE) -> Timing:
         """Its work leaves out loading, and any prompt before decoding."""
-        timing = self.llama(engine, "bench", model, engine.cache, *f"{engine.bench_flags} {flags} -o json".split())
+        timing = self.llama(
+            engine, "bench", model, engine.cache, *f"{engine.bench_flags} {flags} -o json".split(), weights=weights
+        )
         return replace(timing, work=tokens / timing.find(r'"avg_ts": ([\d.]+)'))
 
     def llama_kl(self, engine: Engine, model: Path, length: int, spans: int) -> Timing:

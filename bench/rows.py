@@ -111,7 +111,8 @@ def decoding_row(programs: Programs) -> Row:
 
 def decode(bench: Bench, length: int) -> Row:
     def engine_steps(engine: Engine) -> Timing:
-        return bench.llama_bench(engine, bench.model, "-p 0 -r 1 " + engine.after_prompt.format(length, STEPS), STEPS)
+        flags = "-p 0 -r 1 " + engine.after_prompt.format(length, STEPS)
+        return bench.llama_bench(engine, bench.model, flags, STEPS, "BF16")  # half the bytes win on any CPU
 
     programs: Programs = {
         "kvcal": partial(decode_ours, bench, length, "bf16"),

@@ -7,5 +7,6 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 started = time.perf_counter()
-encoding = Tokenizer.from_file(sys.argv[1]).compile().encode(Path(sys.argv[2]).read_text("utf-8"))
+tokenizer = Tokenizer.from_file(sys.argv[1]).compile()  # type: ignore[attr-defined]
+encoding = tokenizer.encode(Path(sys.argv[2]).read_text("utf-8"))
 print(f"{len(encoding)} tokens in {time.perf_counter() - started} s")
