@@ -1,7 +1,7 @@
 """A model, not a measurement: the seconds of two jobs on Llama-3-8B over 1 to 64 GPUs.
 
-Task times are those measured on one H100 (docs/performance.md). Message sizes follow from the model's shape, by the rules
-that run.log confirms on small models. The rates of the disk and the network are assumed.
+Task times are those measured on one H100 (docs/performance.md). Message sizes follow from the model's shape, by the
+rules that run.log confirms on small models. The rates of the disk and the network are assumed.
 """
 
 import argparse
