@@ -208,7 +208,7 @@ def test_an_fp8_checkpoint_equals_its_decoded_twin(kvcal, own_llama, tmp_path):
 @pytest.mark.any_gpu
 def test_a_gpu_and_little_memory_agree(kvcal, llama):
     job = [*JOB, "--model", llama, "--formats", "Q4_0", "--spans", 1, "--max-tokens", 2, "--skip-gguf"]
-    usual, short = kvcal.job(*job), kvcal.job(*job, "--rank-memory", "2MB")
+    usual, short = kvcal.job(*job), kvcal.job(*job, "--rank-memory", "1900kB")
     assert not short.json("summary")["memory_plans"]["f32"]["resident"]
     np.testing.assert_equal(short.datasets, usual.datasets)
     (kvcal.folder / "one").write_text("It was")
