@@ -106,7 +106,7 @@ void plot_series(Plot *plot, const char *name, Look look) {
 void plot_point(Plot *plot, Point point, const char *tip_format, ...) {
     if (!can_show(&plot->x, point.x) || !can_show(&plot->y, point.y))
         return;
-    FORMATTED(tip, tip_format);
+    FORMATTED(tip, tip_format); // NOLINT(clang-analyzer-security.VAList): the macro starts the list
     g_ptr_array_add(plot->tips, g_steal_pointer(&tip));
     g_array_append_val(plot->points, point);
     g_array_index(plot->series, Series, plot->series->len - 1).end++;
