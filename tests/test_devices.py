@@ -13,7 +13,7 @@ needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the AVX-5
 
 def assert_selftest_passes(output, device):
     assert output.startswith(device)
-    assert output.count(" ok\n") == 60 and output.endswith("60 passed, 0 failed\n")
+    assert output.count(" ok\n") == 63 and output.endswith("63 passed, 0 failed\n")
 
 
 @pytest.mark.parametrize("path", ["portable", "avx2", "avx512", "avx512_bf16"])

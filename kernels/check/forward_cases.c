@@ -35,23 +35,41 @@ static bool matmul_case(Trial *trial, int number) {
                  {133, 584, 200, TYPE_BF16, false, false, true}, {37, 264, 1003, TYPE_F16, false, false, false},
                  {64, 1064, 96, TYPE_F32, true, true, false},    {270, 40, 392, TYPE_BF16, true, false, false},
                  {1, 408, 200, TYPE_F32, false, true, true},     {17, 64, 48, TYPE_F16, false, true, false},
-                 {1, 104, 50277, TYPE_F16, false, true, false},  {1, 408, 200, TYPE_BF16, false, true, true}};
+                 {1, 104, 50277, TYPE_F16, false, true, false}};
     PICK_CASE(cases, number);
     trial_label(trial, "%d x %d x %d", c.rows, c.inputs, c.outputs);
     Device *device = trial->device;
     Matrix parts[] = {trial_host_input(trial, c.stored, c.outputs / 3, c.inputs, 0.1f),
-                      trial_host_input(trial, c.stored == TYPE_BF16 ? TYPE_BF16 : TYPE_F32, c.outputs - c.outputs / 3,
-                                       c.inputs, 0.1f)};
+                      trial_host_input(trial, TYPE_F32, c.outputs - c.outputs / 3, c.inputs, 0.1f)};
     Matrix in = trial_input(trial, trial->type, c.rows, c.inputs, 2);
     const float *bias = c.bias ? trial_vector(trial, c.outputs) : NULL;
     Matrix out = c.accumulate ? trial_input(trial, TYPE_F32, c.rows, c.outputs, 1)
                               : trial_output(trial, c.narrow_out ? trial->type : TYPE_F32, c.rows, c.outputs);
-    bool keeps_bf16 = trial->type == TYPE_F32 && c.stored == TYPE_BF16 && !device->is_gpu;
-    Weights weights = device->ops.pack(device, parts, 2, keeps_bf16 ? TYPE_BF16 : trial->type);
+    Weights weights = device->ops.pack(device, parts, 2, trial->type);
     if (weights.data)
         device->ops.matmul(device, out, in, &weights, bias, c.accumulate);
     // A library may round the bias to the output's type first.
     trial_expect(trial, out, c.narrow_out && c.bias ? F32_BOUND + type_epsilon(trial->type) / 2 : F32_BOUND);
+    device->ops.release(device, weights.data);
+    return true;
+}
+
+// With a bf16 checkpoint's weights as a pass keeps them: in f32, a CPU widens them in the product.
+static bool matmul_kept_case(Trial *trial, int number) {
+    static const struct {
+        int rows, inputs, outputs;
+    } cases[] = {{9, 72, 56}, {1, 408, 200}, {133, 584, 200}, {270, 40, 392}};
+    PICK_CASE(cases, number);
+    trial_label(trial, "%d x %d x %d", c.rows, c.inputs, c.outputs);
+    Device *device = trial->device;
+    Matrix host = trial_host_input(trial, TYPE_BF16, c.outputs, c.inputs, 0.1f);
+    Matrix in = trial_input(trial, trial->type, c.rows, c.inputs, 2);
+    Matrix out = trial_output(trial, TYPE_F32, c.rows, c.outputs);
+    bool keeps_bf16 = trial->type == TYPE_F32 && !device->is_gpu;
+    Weights weights = device->ops.pack(device, &host, 1, keeps_bf16 ? TYPE_BF16 : trial->type);
+    if (weights.data)
+        device->ops.matmul(device, out, in, &weights, NULL, false);
+    trial_expect(trial, out, F32_BOUND);
     device->ops.release(device, weights.data);
     return true;
 }
@@ -180,6 +198,7 @@ static bool score_case(Trial *trial, int number) {
 
 const OpCases forward_cases[] = {{"convert", convert_case},
                                  {"matmul", matmul_case},
+                                 {"matmul_kept", matmul_kept_case},
                                  {"norm", norm_case},
                                  {"rope", rope_case},
                                  {"activate", activate_case},

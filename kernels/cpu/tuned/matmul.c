@@ -28,10 +28,6 @@ static const TileRow *weights_at(const Product *product, int64_t panel, int64_t 
     return product->weights + ((panel * product->words + word) >> product->widens);
 }
 
-INLINE Floats half_of_pairs(Floats pairs, int half) {
-    return (Floats)(half ? (Words)pairs & 0xFFFF0000 : (Words)pairs << 16);
-}
-
 static const TileRow *widen(TileRow *wide, const TileRow *pairs, int64_t depth) {
     for (int64_t k = 0; k < depth / 2; k++)
         for (int vector = 0; vector < TILE_VECTORS; vector++) {

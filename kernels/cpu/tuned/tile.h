@@ -37,12 +37,16 @@ typedef Floats TileRow[TILE_VECTORS];
     for (int vector = 0; (vector) < TILE_VECTORS; (vector)++)
 // NOLINTEND(bugprone-macro-parentheses)
 
+INLINE Floats half_of_pairs(Floats pairs, int half) {
+    return (Floats)(half ? (Words)pairs & 0xFFFF0000 : (Words)pairs << 16);
+}
+
 INLINE Floats multiply_add(Floats sum, Floats a, Floats b) {
 #if defined(PAIRS) && defined(X86_INTRINSICS)
     return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 #elif defined(PAIRS)
-    sum += (Floats)((Words)a & 0xFFFF0000) * (Floats)((Words)b & 0xFFFF0000);
-    return sum + (Floats)((Words)a << 16) * (Floats)((Words)b << 16);
+    sum += half_of_pairs(a, 1) * half_of_pairs(b, 1);
+    return sum + half_of_pairs(a, 0) * half_of_pairs(b, 0);
 #else
     return sum + a * b;
 #endif
