@@ -75,6 +75,7 @@ endif()
 find_package(MPI REQUIRED COMPONENTS C)
 # Through h5pcc or HDF5_ROOT, as a site's module may have no pkg-config file.
 set(HDF5_PREFER_PARALLEL ON)
+set(HDF5_NO_FIND_PACKAGE_CONFIG_FILE ON) # or another HDF5's CMake files would win over both
 find_package(HDF5 REQUIRED COMPONENTS C)
 # HDF5_IS_PARALLEL rests on the wording of h5pcc's output.
 find_file(hdf5_settings H5pubconf.h PATHS ${HDF5_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from itertools import count
@@ -10,7 +11,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--mca", "pml", "ob1", "--mca", "btl", "^tcp"]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "^tcp"]
+MPIRUN += ["--mca", "orte_execute_quiet", "1"]
+# Open MPI 5 has no such switch, and adds this after a failure.
+LAUNCHER_NOTICE = re.compile(r"-{70,}\nprterun detected .*?\n-{70,}\n", re.DOTALL)
 # tests/gpu-check names the plug-in when it runs the tests that are marked any_gpu.
 REAL_GPU = os.environ.get("KVCAL_TEST_PLUGIN") and {
     "KVCAL_CUDA_PLUGIN": os.environ["KVCAL_TEST_PLUGIN"],
@@ -121,7 +125,9 @@ class Program:
         }
 
     def run(self, *arguments, **how):
-        return subprocess.run(**self.invocation(arguments, **how), timeout=600)
+        done = subprocess.run(**self.invocation(arguments, **how), timeout=600)
+        done.stderr = LAUNCHER_NOTICE.sub("", done.stderr)
+        return done
 
     def start(self, *arguments, **how):
         return subprocess.Popen(**self.invocation(arguments, **how))

@@ -40,6 +40,9 @@ def libraries(program, **variables):
 def pack(build, tmp_path_factory):
     made = tmp_path_factory.mktemp("pack") / "made"
     done = run(SCRIPT, "pack", build, KVCAL_PACK=made, KVCAL_CUDA_PLUGIN=build / "libkvcal-cuda-emulated.so")
+    if ") 4." not in run("mpirun", "--version").stdout:
+        assert "only Open MPI 4 can be packed" in done.stderr
+        pytest.skip("only Open MPI 4 can be packed")
     assert done.returncode == 0, done.stderr
     return made.rename(made.with_name("moved"))
 

@@ -60,6 +60,7 @@ def test_32_ranks_give_the_plan_of_one(kvcal, llama):
 
 
 CORES = len(os.sched_getaffinity(0))
+BINDING_POLICIES = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"]  # of Open MPI 4 and 5
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ CORES = len(os.sched_getaffinity(0))
     [
         (None, {}, [(CORES, CORES)]),
         (1, {}, [(CORES, CORES)]),
-        (1, {"OMPI_MCA_hwloc_base_binding_policy": "hwthread"}, [(1, 1)]),
+        (1, dict.fromkeys(BINDING_POLICIES, "hwthread"), [(1, 1)]),
         (2 * CORES, {}, [(1, CORES)] * 2 * CORES),
         (None, {"SLURM_CPUS_ON_NODE": "1"}, [(1, CORES)]),
     ],

@@ -25,26 +25,29 @@ static int count_in(const char *variable) {
     return text ? (int)MIN(g_ascii_strtoull(text, NULL, 10), G_MAXINT) : 0;
 }
 
-// Open MPI 5 does not pass its flags on, so they can be seen only on the node of mpirun, which it calls prterun.
-static bool prterun_was_left_to_choose(void) {
-    static const char *const requests[] = {"-bind-to", "-map-by", "-cpu-", "-cpus-per", "rankfile", "hwloc_", "rmaps_"};
-    g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", (int)getppid()), *words = NULL;
+// `part` is a file of the parent process under /proc.
+static bool parent_has(const char *part, const char *const *words) {
+    g_autofree char *path = g_strdup_printf("/proc/%d/%s", (int)getppid(), part), *content = NULL;
     size_t size;
-    if (!g_getenv("PRTE_LAUNCHED") || !g_file_get_contents(path, &words, &size, NULL))
-        return false;
-    for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
-        if (memmem(words, size, requests[i], strlen(requests[i])))
-            return false;
-    return g_str_has_suffix(words, "prterun");
+    for (bool is_read = g_file_get_contents(path, &content, &size, NULL); is_read && *words; words++)
+        if (memmem(content, size, *words, strlen(*words)))
+            return true;
+    return false;
+}
+
+// Open MPI 5 passes on neither its flags nor its settings, so they can be seen only on the node of mpirun, which it
+// calls prterun.
+static bool prterun_was_left_to_choose(void) {
+    static const char *const name[] = {"prterun", NULL};
+    static const char *const flags[] = {"-bind-to", "-map-by", "-cpu-", "-cpus-per", "rankfile", "hwloc_", "rmaps_", NULL};
+    static const char *const settings[] = {"PRTE_MCA_hwloc_", "PRTE_MCA_rmaps_default_mapping_policy=", NULL};
+    return g_getenv("PRTE_LAUNCHED") && parent_has("comm", name) && !parent_has("cmdline", flags) &&
+           !parent_has("environ", settings);
 }
 
 void binding_take_idle_cores(void) {
-    static const char *const requests[] = {"OMPI_MCA_hwloc_base_",
-                                           "OMPI_MCA_rmaps_base_mapping_policy=",
-                                           "OMPI_MCA_rmaps_rank_file_path=",
-                                           "OMPI_MCA_orte_rankfile=",
-                                           "PRTE_MCA_hwloc_",
-                                           "PRTE_MCA_rmaps_default_mapping_policy="};
+    static const char *const requests[] = {"OMPI_MCA_hwloc_base_", "OMPI_MCA_rmaps_base_mapping_policy=",
+                                           "OMPI_MCA_rmaps_rank_file_path=", "OMPI_MCA_orte_rankfile="};
     for (char **setting = environ; *setting; setting++)
         for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
             if (g_str_has_prefix(*setting, requests[i]))

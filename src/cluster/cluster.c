@@ -1,5 +1,6 @@
 #include "cluster/cluster.h"
 
+#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,10 +20,11 @@ void cluster_start(void) {
         g_setenv("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
         g_setenv("OMPI_MCA_pml", "ob1", FALSE);
         g_setenv("OMPI_MCA_btl", "self", FALSE);
-        // Lone processes all have the same job number, so each would remove the others' temporary files.
+        // Lone processes all have the same job number, so each would remove the others' temporary files. Only MPI
+        // sees this folder, as GLib has read TMPDIR by now.
         own_folder = g_dir_make_tmp("kvcal-XXXXXX", NULL);
         if (own_folder)
-            g_setenv("OMPI_MCA_orte_tmpdir_base", own_folder, TRUE);
+            g_setenv("TMPDIR", own_folder, TRUE);
     }
     // ROMIO, where Open MPI has it: on a full disk the default MPI-IO can lose data in silence, or hang.
     g_setenv("OMPI_MCA_io_ompio_priority", "1", FALSE);
@@ -35,6 +37,10 @@ void cluster_start(void) {
         cluster_abort("this MPI library lacks MPI_THREAD_SERIALIZED, which handing out tasks needs");
 }
 
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *) {
+    return remove(path);
+}
+
 void cluster_stop(void) {
     if (!started)
         return;
@@ -43,7 +49,7 @@ void cluster_stop(void) {
     reduce_everywhere(&(int){0}, 1, MPI_MAX);
     MPI_Finalize();
     if (own_folder)
-        remove(own_folder);
+        nftw(own_folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS); // Open MPI 5 leaves folders behind
     g_clear_pointer(&own_folder, g_free);
 }
 
