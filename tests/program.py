@@ -115,6 +115,8 @@ class Program:
 
     def invocation(self, arguments, ranks=None, env=None, name="kvcal-mpi", prefix=()):
         launcher = [*MPIRUN, "-np", ranks] if ranks else []
+        if ranks == 1:
+            launcher.remove("--oversubscribe")  # with which Open MPI 5 binds nothing
         return {
             "args": [str(word) for word in (*prefix, *launcher, self.build / name, *arguments)],
             "cwd": self.folder,

@@ -137,7 +137,8 @@ def test_cmake_takes_the_hdf5_of_the_path_and_refuses_a_serial_one(tmp_path):
     (site / "include/hdf5.h").touch()
     (site / "include/H5pubconf.h").write_text('#define H5_VERSION "1.14.6"\n')
     (site / "lib/libhdf5.so").touch()
-    env = os.environ | {"PATH": f"{site}/bin:{os.environ['PATH']}"}
+    # A conda environment's prefix would come before the PATH.
+    env = os.environ | {"PATH": f"{site}/bin:{os.environ['PATH']}", "CMAKE_PREFIX_PATH": ""}
     command = ["cmake", "-S", ROOT, "-B", tmp_path / "build", "-DKVCAL_CUDA=OFF"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode != 0 and "built without MPI" in " ".join(done.stderr.split())

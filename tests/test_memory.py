@@ -10,9 +10,13 @@ import torch
 from program import SMALL_PLAN
 
 ARMS = ["--arms", "mm3,q4_g32_rot+recent8,ref/mm2,q3_g32"]
-PEAK_KIB = (
-    "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
-)
+# Without huge pages, which add 10 to 20 MiB of untouched heap by chance.
+PEAK_KIB = """import ctypes, resource, subprocess, sys
+PR_SET_THP_DISABLE = 41
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def plan_of(result):

@@ -60,7 +60,10 @@ def test_32_ranks_give_the_plan_of_one(kvcal, llama):
 
 
 CORES = len(os.sched_getaffinity(0))
-BINDING_POLICIES = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"]  # of Open MPI 4 and 5
+BINDING_POLICIES = [
+    "OMPI_MCA_hwloc_base_binding_policy",
+    "PRTE_MCA_hwloc_default_binding_policy",
+]  # of Open MPI 4 and 5
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 // have no frame pointers, so to suppress theirs by stack alone would need the slow unwinder in every allocation.
 #include <mpi.h>
 #include <sanitizer/lsan_interface.h>
+#include <stdlib.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' names
 #pragma GCC visibility push(default)
@@ -19,6 +20,7 @@ const char *__lsan_default_suppressions(void) {
 // NOLINTEND(bugprone-reserved-identifier)
 
 int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+    setenv("OMPI_MCA_memory", "^patcher", false); // Open MPI 5 would write over the sanitizer's own hooks
     __lsan_disable();
     int status = PMPI_Init_thread(argc, argv, required, provided);
     __lsan_enable();
