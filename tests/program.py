@@ -13,8 +13,8 @@ import numpy as np
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "^tcp"]
 MPIRUN += ["--mca", "orte_execute_quiet", "1"]
-# Open MPI 5 has no such switch, and adds this after a failure.
-LAUNCHER_NOTICE = re.compile(r"-{70,}\nprterun detected .*?\n-{70,}\n", re.DOTALL)
+# Open MPI 5 has no such switch, and adds these after a failure.
+LAUNCHER_NOTICE = re.compile(r"(?s:-{70,}\nprterun detected .*?\n-{70,}\n)|\[\S+\] PMIX ERROR: PMIX_ERR_UNREACH .*\n")
 # tests/gpu-check names the plug-in when it runs the tests that are marked any_gpu.
 REAL_GPU = os.environ.get("KVCAL_TEST_PLUGIN") and {
     "KVCAL_CUDA_PLUGIN": os.environ["KVCAL_TEST_PLUGIN"],
