@@ -39,7 +39,8 @@ static bool parent_has(const char *part, const char *const *words) {
 // calls prterun.
 static bool prterun_was_left_to_choose(void) {
     static const char *const name[] = {"prterun", NULL};
-    static const char *const flags[] = {"-bind-to", "-map-by", "-cpu-", "-cpus-per", "rankfile", "hwloc_", "rmaps_", NULL};
+    static const char *const flags[] = {"-bind-to", "-map-by", "-cpu-",  "-cpus-per",
+                                        "rankfile", "hwloc_",  "rmaps_", NULL};
     static const char *const settings[] = {"PRTE_MCA_hwloc_", "PRTE_MCA_rmaps_default_mapping_policy=", NULL};
     return g_getenv("PRTE_LAUNCHED") && parent_has("comm", name) && !parent_has("cmdline", flags) &&
            !parent_has("environ", settings);
